@@ -1,0 +1,103 @@
+"""Values to bytes and back: how everything crosses an actor's boundary.
+
+MessagePack, because JSON would turn NaN into null and bytes into text without a word.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec.msgpack import Decoder, Encoder, Ext
+
+from ._errors import InvalidMessage
+
+MAX_BYTES = 256 * 2**20
+MAX_DEPTH = 200
+
+# A model can write a lone surrogate or a huge integer. MessagePack has neither, so they go as extensions.
+_TEXT, _INTEGER = 1, 2
+
+
+def _simplify(value: object) -> object:
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    for base, plain in ((Mapping, dict), (str, str.__str__), (int, int), (float, float)):
+        if isinstance(value, base):
+            return plain(value)
+    raise TypeError(f"a {type(value).__name__} can't be sent")
+
+
+def _restore(code: int, data: memoryview) -> object:
+    if code == _TEXT:
+        return str(data, "utf-8", "surrogatepass")
+    if code == _INTEGER:
+        return int.from_bytes(data, signed=True)
+    return Ext(code, bytes(data))
+
+
+_encode = Encoder(enc_hook=_simplify).encode
+unpack: Callable[[bytes], Any] = Decoder(ext_hook=_restore).decode
+
+
+def pack(value: object, name: str = "$") -> bytes:
+    """Encode `value`, or raise `InvalidMessage` with the path, from `name`, of the part at fault."""
+    try:
+        data = _encode(value)
+    except Exception:
+        data = _encode(_escape(value, name, 0))
+    if len(data) > MAX_BYTES:
+        raise InvalidMessage(f"`{name}` is larger than {MAX_BYTES >> 20} MiB")
+    return data
+
+
+def _escape(value: Any, path: str, depth: int) -> object:
+    if depth > MAX_DEPTH:
+        raise InvalidMessage(f"`{path[:60]}...` is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, Mapping | msgspec.Struct):
+        return {_escape(k, path, depth): _escape(v, f"{path}.{k}", depth + 1) for k, v in _items(value)}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_escape(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(value)]
+    try:
+        _encode(value)
+    except Exception:
+        if isinstance(value, str):
+            return Ext(_TEXT, value.encode("utf-8", "surrogatepass"))
+        if isinstance(value, int):
+            return Ext(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+        try:
+            plain = _simplify(value)
+        except Exception:
+            raise InvalidMessage(f"`{path}` is a {type(value).__name__}, which can't be sent") from None
+        return _escape(plain, path, depth + 1)
+    return value
+
+
+def _items(value: Mapping[Any, Any] | msgspec.Struct) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        yield from value.items()
+        return
+    config = value.__struct_config__
+    if config.tag_field is not None:
+        yield config.tag_field, config.tag
+    for name, item in zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True):
+        if item is not None and item is not msgspec.UNSET:
+            yield name, item
+
+
+@cache
+def unpacker(kind: Any) -> Callable[[bytes], Any]:
+    """Return a function that decodes what `pack` made of a `kind`."""
+    decode = Decoder(kind, ext_hook=_restore).decode
+
+    def unpack_as(data: bytes) -> Any:
+        try:
+            return decode(data)
+        except msgspec.ValidationError:
+            # A typed decoder takes no extension where it expects a string or a number.
+            return msgspec.convert(unpack(data), kind)
+
+    return unpack_as
