@@ -1,0 +1,1 @@
+"""Plugin actors and the dispatcher that runs their chains."""

@@ -1,0 +1,43 @@
+"""The bounds that a runtime keeps."""
+
+import math
+
+import msgspec
+
+from ._errors import HostError
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """Bounds on waits and queues. Durations are in seconds, and counts are per plugin."""
+
+    shutdown: float = 5.0
+    """The whole shutdown sequence."""
+    start: float = 30.0
+    """A plugin's setup function, or a child process's start."""
+    grace: float = 0.5
+    """Clean-up after cancellation, before eviction or a kill."""
+    blocking: float = 1.0
+    """How long a background task, which has no deadline, may hold the loop."""
+
+    concurrency: int = 1024
+    """Calls under way, unless the plugin's entry says otherwise."""
+    threads: int = 32
+    """Threads for `def` handlers, unless the entry gives a `concurrency`; as many again for `emit`."""
+    stuck_threads: int = 256
+    """Abandoned threads that have not ended, past which `def` handlers are unavailable."""
+    emit_count: int = 10_000
+    """Emitted events that wait or are being handled."""
+    emit_bytes: int = 64 * 2**20
+    """Their size. One larger event is taken if it is alone."""
+
+    restarts: int = 10
+    """Restarts within `restart_window`, past which the plugin rests for `rest`."""
+    restart_window: float = 60.0
+    rest: float = 30.0
+    backoff: float = 0.05
+    """The wait before the second restart in a window. It doubles, up to 40 times this."""
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            if not 0 < value < math.inf:
+                raise HostError(f"Limits.{name} must be positive and finite, not {value!r}")
