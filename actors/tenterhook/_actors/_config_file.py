@@ -1,0 +1,126 @@
+"""Reading the configuration from a file or a mapping."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+from msgspec.structs import replace
+
+from tenterhook_protocol._config import Config, Entry, Load, Plugins, parse_config
+from tenterhook_protocol._errors import ConfigError, InvalidMessage, suggest
+from tenterhook_protocol._wire import pack, unpack
+
+MAX_CONFIG_BYTES = 2**20
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+@attrs.frozen
+class ConfigFile:
+    """A checked configuration whose paths are absolute. `name` is what errors call it."""
+
+    config: Config
+    folder: Path
+    name: str
+
+    def error(self, message: object, plugin: str | None = None) -> ConfigError:
+        """Return an error that says which file `message` is about."""
+        return ConfigError(f"{self.name}: {message}", plugin=plugin)
+
+
+def read_config(config: ConfigSource, hooks: Collection[str]) -> ConfigFile:
+    """Read and check a configuration, or raise `ConfigError`. `hooks` are the known hooks' names."""
+    if isinstance(config, str | os.PathLike):
+        path = Path(os.path.expanduser(config))
+        folder, name = path.absolute().parent, os.fspath(config)
+    elif config is None or isinstance(config, Mapping):
+        path, folder, name = None, Path.cwd(), "config"
+    else:
+        raise ConfigError(f"config: expected a path or a dict, got a {type(config).__name__}")
+    try:
+        raw = _read(path) if path else config or {"plugins": {}}
+        if not isinstance(raw, Mapping):
+            raise ConfigError("expected an object; write {plugins: {entries: {...}}}")
+        # The round trip copies the caller's dict and turns its `Path`s into text.
+        ours = {key: unpack(pack(raw[key], key)) for key in Config.__struct_fields__ if key in raw}
+        checked = parse_config({**raw, **ours}, hooks)
+    except (ConfigError, InvalidMessage) as error:
+        raise ConfigError(f"{name}: {error}", plugin=getattr(error, "plugin", None)) from None
+    return ConfigFile(_anchor(checked, folder), folder, name)
+
+
+def similar_file(path: Path) -> str:
+    """Suggest a neighbour of a file that does not exist."""
+    try:
+        return suggest(path.name, os.listdir(path.parent))
+    except OSError:
+        return ""
+
+
+def _read(path: Path) -> object:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise ConfigError(f"larger than {MAX_CONFIG_BYTES >> 20} MiB; keep data in files of its own")
+        return _decode(data.decode("utf-8-sig"))
+    except FileNotFoundError:
+        raise ConfigError(f"no such file{similar_file(path)}") from None
+    except OSError as error:
+        raise ConfigError(f"can't be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    except RecursionError:
+        raise ConfigError("nested too deeply") from None
+
+
+def _decode(text: str) -> object:
+    if not text.strip():
+        raise ConfigError("the file is empty; write {plugins: {entries: {...}}}")
+    try:
+        # json5 takes 7 ms a kilobyte, and a hook command reads its config at every tool call.
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except ValueError:
+        import json5
+
+    try:
+        return json5.loads(text, object_pairs_hook=_without_repeats)
+    except ValueError as error:
+        problem = re.sub(r"^<string>:(\d+) U", r"line \1: u", str(error))
+        raise ConfigError(f"{problem}; look for a missing comma, quote or bracket") from None
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ConfigError(f"the key {key!r} appears twice in one object; merge the two")
+        found[key] = value
+    return found
+
+
+def _anchor(config: Config, folder: Path) -> Config:
+    def absolute(path: str) -> str:
+        # Links stay links: a virtual environment's `python` is one.
+        return str(folder / os.path.expanduser(path))
+
+    def anchored(entry: Entry) -> Entry:
+        python = entry.python
+        if python and os.path.dirname(python):
+            python = absolute(python)
+        return replace(entry, path=entry.path and absolute(entry.path), python=python)
+
+    plugins: Plugins = replace(
+        config.plugins,
+        load=Load(paths=tuple(map(absolute, config.plugins.load.paths))),
+        entries={id: anchored(entry) for id, entry in config.plugins.entries.items()},
+    )
+    state = config.state
+    if state and state != ":memory:" and "://" not in state:
+        state = absolute(state)
+    return Config(plugins=plugins, state=state)

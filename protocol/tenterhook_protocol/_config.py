@@ -1,0 +1,211 @@
+"""The operator's configuration: its shape, and what follows from it for one plugin."""
+
+import copy
+import re
+from collections.abc import Collection, Iterator, Mapping
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ._errors import ConfigError, suggest
+
+if TYPE_CHECKING:
+    from ._catalogue import Hook
+
+T = TypeVar("T")
+
+Milliseconds = Annotated[int, Meta(ge=1, le=600_000)]
+_Count = Annotated[int, Meta(ge=1)]
+_Name = Annotated[str, Meta(min_length=1)]
+
+
+class _Section(
+    Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True
+):
+    pass
+
+
+class HookSettings(_Section, frozen=True, kw_only=True):
+    """A plugin's permissions, budgets and failure policy. None leaves the default in place."""
+
+    allow_conversation_access: bool | None = None
+    allow_prompt_injection: bool | None = None
+    timeout_ms: Milliseconds | None = None
+    timeouts: dict[str, Milliseconds] = {}
+    on_failure: Literal["skip", "block"] | None = None
+
+
+class Entry(_Section, frozen=True, kw_only=True):
+    """What the operator says about one plugin."""
+
+    enabled: bool = True
+    config: dict[str, Any] = {}
+    hooks: HookSettings = msgspec.field(default_factory=HookSettings)
+    path: _Name | None = None
+    isolation: Literal["task", "process"] = "task"
+    required: bool = True
+    mode: Literal["enforce", "audit"] = "enforce"
+    concurrency: _Count | None = None
+    memory_mb: _Count | None = None
+    python: _Name | None = None
+
+
+class Load(_Section, frozen=True, kw_only=True):
+    """Files and folders whose every plugin is loaded."""
+
+    paths: tuple[_Name, ...] = ()
+
+
+class Plugins(_Section, frozen=True, kw_only=True):
+    """Which plugins run, and how."""
+
+    enabled: bool = True
+    allow: tuple[_Name, ...] = ()
+    deny: tuple[_Name, ...] = ()
+    load: Load = msgspec.field(default_factory=Load)
+    entries: dict[str, Entry] = {}
+    show_errors: bool = False
+
+    def entry(self, id: str) -> Entry:
+        """Return the plugin's entry, or the defaults if it has none."""
+        return self.entries.get(id) or Entry()
+
+    def why_off(self, id: str, *, bundled: bool = False) -> str | None:
+        """Name the setting that keeps a plugin from running, or return None if it runs."""
+        if not self.enabled:
+            return "plugins.enabled is false"
+        if id in self.deny:
+            return "it is in plugins.deny"
+        if not self.entry(id).enabled:
+            return f"plugins.entries.{id}.enabled is false"
+        if self.allow and id not in self.allow and not bundled:
+            return "it is not in plugins.allow"
+        return None
+
+    @property
+    def disabled(self) -> frozenset[str]:
+        """The plugins that the operator turned off by name."""
+        return frozenset(self.deny) | {id for id, entry in self.entries.items() if not entry.enabled}
+
+
+class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A configuration file. Any other top-level key is the host's own."""
+
+    plugins: Plugins
+    state: _Name | None = None
+
+
+def parse_config(raw: Mapping[str, Any], hooks: Collection[str]) -> Config:
+    """Check decoded JSON against the known `hooks`, or raise `ConfigError` with the key at fault."""
+    if "plugins" not in raw:
+        near = [key for key in map(str, raw) if suggest(key, ["plugins"])]
+        fix = f"did you mean that by {near[0]!r}?" if near else "write {plugins: {entries: {...}}}"
+        raise ConfigError(f"the key 'plugins' is missing; {fix}")
+    for key in raw:
+        # Left among the host's own keys, a `deny` list would be ignored without a word.
+        if key in ("allow", "deny", "entries"):
+            raise ConfigError(f"{key}: not read at the top level; did you mean 'plugins.{key}'?")
+    config = _convert({key: raw[key] for key in Config.__struct_fields__ if key in raw}, Config, "")
+    for id, entry in config.plugins.entries.items():
+        key = f"plugins.entries.{id}"
+        for name in entry.hooks.timeouts:
+            if name not in hooks:
+                raise ConfigError(
+                    f"{key}.hooks.timeouts.{name}: unknown hook{suggest(name, hooks)}", plugin=id
+                )
+        for name, value in (("memoryMb", entry.memory_mb), ("python", entry.python)):
+            if value is not None and entry.isolation != "process":
+                raise ConfigError(f'{key}.{name}: needs a process; add isolation: "process"', plugin=id)
+    return config
+
+
+def read_plugin_config(id: str, kind: type | None, raw: Mapping[str, Any]) -> Any:
+    """Return a plugin's own copy of its config, as a `kind` if it declares one, or raise `ConfigError`."""
+    value = copy.deepcopy(dict(raw))
+    if kind is None:
+        return value
+    try:
+        return _convert(value, kind, f"plugins.entries.{id}.config")
+    except ConfigError as error:
+        raise ConfigError(str(error), plugin=id) from None
+    except (TypeError, NameError) as error:
+        raise ConfigError(f"plugin {id!r}: msgspec can't read its config type: {error}", plugin=id) from error
+
+
+def budget(hook: "Hook[Any, Any, Any]", settings: HookSettings, registered_ms: int | None) -> tuple[int, str]:
+    """Return a handler's budget in milliseconds, and the setting that it comes from."""
+    for ms, where_from in (
+        (settings.timeouts.get(hook.name), f"hooks.timeouts.{hook.name}"),
+        (settings.timeout_ms, "hooks.timeoutMs"),
+        (registered_ms, "timeout_ms"),
+    ):
+        if ms is not None:
+            return ms, where_from
+    return hook.timeout_ms, "default"
+
+
+def _convert(value: object, kind: type[T], key: str) -> T:
+    """Convert from the leaves up: msgspec's own errors leave out dict keys, and suggest nothing."""
+    shape = _without_none(kind)
+    for part in _parts(value, shape, key):
+        _convert(*part)
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        if get_origin(shape) is Literal:
+            choices = [str(choice) for choice in get_args(shape)]
+            problem = f"expected {' or '.join(map(repr, choices))}{suggest(str(value), choices)}"
+        elif shape == Milliseconds:
+            problem = "expected a whole number of milliseconds from 1 to 600000, without quotes"
+        else:
+            problem = re.sub(r" \| null`", "`", str(error))
+            problem = problem[0].lower() + problem[1:] + _hint(value, shape)
+        raise ConfigError(f"{key}: {problem}") from None
+
+
+def _parts(value: object, shape: Any, key: str) -> Iterator[tuple[object, Any, str]]:
+    origin, args = get_origin(shape), get_args(shape)
+    if isinstance(value, dict) and isinstance(shape, msgspec.StructMeta):
+        fields = _fields(shape)
+        for name, item in value.items():
+            path = f"{key}.{name}" if key else name
+            if name in fields:
+                yield item, fields[name], path
+            elif name != shape.__struct_config__.tag_field:
+                raise ConfigError(f"{path}: unknown key{_meant(str(name), shape)}")
+    elif isinstance(value, dict) and origin is dict:
+        yield from ((item, args[1], f"{key}.{name}") for name, item in value.items())
+    elif isinstance(value, list) and (origin in (list, set, frozenset) or args[1:] == (...,)):
+        yield from ((item, args[0], f"{key}[{index}]") for index, item in enumerate(value))
+
+
+def _fields(struct: Any) -> dict[str, Any]:
+    return {field.encode_name: field.type for field in msgspec.structs.fields(struct)}
+
+
+def _without_none(kind: Any) -> Any:
+    if get_origin(kind) in (Union, UnionType):
+        others = [arg for arg in get_args(kind) if arg is not NoneType]
+        if len(others) == 1:
+            return others[0]
+    return kind
+
+
+def _meant(name: str, struct: Any) -> str:
+    fields = _fields(struct)
+    for section, kind in fields.items():
+        if isinstance(kind, msgspec.StructMeta) and name in _fields(kind):
+            return f"; did you mean '{section}.{name}'?"
+    return suggest(name, fields) or f"; the keys here are: {', '.join(fields) or 'none'}"
+
+
+def _hint(value: object, shape: Any) -> str:
+    if not isinstance(value, str):
+        return ""
+    if get_origin(shape) in (list, tuple, set, frozenset):
+        return "; put it in [square brackets]"
+    if shape is bool:
+        return "; write true or false, without quotes"
+    return "; write a number, without quotes" if shape in (int, float, _Count) else ""
