@@ -1,0 +1,13 @@
+"""Options that several commands share."""
+
+import click
+
+config_option = click.option(
+    "--config",
+    "-c",
+    required=True,
+    # Whether it exists is `read_config`'s question, which also suggests a near name.
+    type=click.Path(readable=False),
+    metavar="CONFIG",
+    help="The JSON5 file that names the plugins.",
+)

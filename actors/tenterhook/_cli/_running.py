@@ -1,0 +1,65 @@
+"""A runtime for the length of a command."""
+
+import os
+import signal
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import trio
+
+from .._host._runtime import Runtime, open_runtime
+from ._terminal import warn
+
+# Shutdown has a bound of its own. This one is for when the loop is too stuck to begin it.
+_LAST_RESORT_SECONDS = 15
+
+
+def run_runtime(main: Callable[[Runtime], Awaitable[object]], **options: Any) -> int:
+    """Run `main(runtime)` in `open_runtime(**options)`, until it returns or SIGINT or SIGTERM cancels it.
+
+    Reports what the shutdown left unfinished. Returns 0, or the shell's exit status for that signal.
+    """
+
+    async def run() -> int:
+        runtime = None
+        with trio.CancelScope() as scope, _cancel_on_signal(scope) as received:
+            async with open_runtime(**options) as runtime:
+                await main(runtime)
+        for step in runtime.unfinished if runtime else ():
+            warn(f"Did not finish before shutdown: {step}")
+        return 128 + received[0] if received else 0
+
+    return trio.run(run)
+
+
+@contextmanager
+def _cancel_on_signal(scope: trio.CancelScope) -> Iterator[list[int]]:
+    """Not `trio.open_signal_receiver`: a second signal has to work when a plugin holds the loop."""
+    token = trio.lowlevel.current_trio_token()
+    received: list[int] = []
+
+    def give_up() -> None:
+        os.write(2, b"Stopped without a clean shutdown.\n")
+        os._exit(128 + received[0])
+
+    timer = threading.Timer(_LAST_RESORT_SECONDS, give_up)
+    timer.daemon = True
+
+    def on_signal(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            token.run_sync_soon(scope.cancel)
+            timer.start()
+        elif number == signal.SIGINT:
+            # Only a second Ctrl-C: `timeout` and other supervisors send SIGTERM to the group as well.
+            give_up()
+
+    previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        timer.cancel()
+        for number, handler in previous.items():
+            signal.signal(number, handler)

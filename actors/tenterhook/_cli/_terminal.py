@@ -1,0 +1,55 @@
+"""The standard streams, and other people's text on them."""
+
+import logging
+import os
+import sys
+from typing import BinaryIO
+
+import click
+
+
+def printable(text: object, limit: int | None = None) -> str:
+    """Return `text` as one line that a terminal shows and does not obey, cut at `limit` characters."""
+    whole = str(text)
+    shown = whole[:limit]
+    if not shown.isprintable():
+        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
+    return shown if limit is None or len(whole) <= limit else shown + "..."
+
+
+def warn(message: object) -> None:
+    """Write one line to standard error."""
+    click.echo(printable(message), err=True)
+
+
+def log_to_stderr(level: int = logging.WARNING) -> None:
+    """Show the runtime's log, and the plugins'."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter("%(levelname)s: %(message)s"))
+    logging.basicConfig(level=level, handlers=[handler])
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        # Indented, so that text from an event can't pass for a record of its own.
+        return "\n  ".join(map(printable, super().format(record).split("\n")))
+
+
+def claim_stdout() -> BinaryIO:
+    """Take standard output for good. What plugins, C code or child processes print goes to standard error.
+
+    It is never given back, because a plugin can still print while the interpreter exits.
+    """
+    sys.stdout.flush()
+    ours = open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return ours
+
+
+def claim_stdin() -> BinaryIO:
+    """Take standard input for good, unbuffered, so that a plugin or its child process can't eat any of it."""
+    ours = open(os.dup(0), "rb", buffering=0)  # noqa: SIM115
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return ours
