@@ -1,0 +1,69 @@
+"""Tenterhook beside its peers. Each command prints Markdown. The peers are installed on first use."""
+
+from functools import partial
+from pathlib import Path
+
+import click
+import trio
+
+from . import peers, speed, workloads
+from .events import read_tool_calls
+
+events = click.option(
+    "--events",
+    "calls",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    callback=lambda _context, _option, path: read_tool_calls(path),
+    help="A recording of {hook, event, ctx} lines, whose tool calls replace the sample.",
+)
+rounds = click.option("--rounds", type=click.IntRange(1), default=9, help="Turns that each engine takes.")
+seconds = click.option("--seconds", type=click.FloatRange(0), default=0.1, help="The length of a turn.")
+
+
+def some_of(table):
+    """An argument that picks entries of `table` by name, or all of them."""
+    return click.argument(
+        "rows",
+        nargs=-1,
+        type=click.Choice(table),
+        callback=lambda _context, _argument, names: [table[name] for name in names or table],
+    )
+
+
+def show(function, *args, **kwargs):
+    click.echo(f"{trio.run(partial(function, *args, **kwargs))}\n\n{peers.machine()}")
+
+
+@click.group(help=__doc__, context_settings={"show_default": True})
+def main():
+    pass
+
+
+@main.command("speed")
+@some_of(workloads.FEATURES)
+@events
+@rounds
+@seconds
+def features(**options):
+    """Each kind of handler and interface against its peer."""
+    show(speed.compare, "Ten plugins unless said", **options)
+
+
+@main.command()
+@some_of(workloads.GRID)
+@events
+@rounds
+@seconds
+def grid(**options):
+    """Guards in every engine, by plugins, payload and callers."""
+    show(speed.compare, "Plugins x payload x callers", **options)
+
+
+@main.command()
+@rounds
+def lateness(rounds):
+    """How late a timeout is answered, with 1,000 hung calls at once."""
+    show(speed.lateness, workloads.HUNG, read_tool_calls(None), rounds)
+
+
+main(prog_name="python -m bench")

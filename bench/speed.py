@@ -1,0 +1,90 @@
+"""Timing the engines of a row in turns, so that whatever else the machine does falls on all alike."""
+
+import statistics
+from contextlib import AsyncExitStack
+
+import attrs
+import click
+import msgspec
+import trio
+
+from tenterhook._measure import Latencies, duration, table
+
+from .engines import ENGINES
+from .peers import open_worker
+from .workloads import Row
+
+# V8 compiles in tiers, and reaches its full speed only after thousands of calls.
+WARM_UP = {"node": 2.0, "trio": 0.2, "asyncio": 0.2}
+ROW_LIMIT = 600
+
+
+@attrs.define
+class Figures:
+    label: str
+    latencies: Latencies = attrs.Factory(Latencies)
+    rates: list[float] = attrs.Factory(list)  # calls a second, in each round
+
+
+async def measure(row: Row, calls, *, rounds: int, seconds: float, pause: float = 0) -> list[Figures]:
+    click.echo(f"{row.title} ...", err=True)
+    trial = msgspec.structs.replace(row.trial, events=row.events(calls))
+    engines = [ENGINES[name] for name in row.engines]
+    figures = [Figures(engine.label) for engine in engines]
+
+    async def warm_up(engine, worker):
+        await worker.ask("open", msgspec.to_builtins(trial), trial.needles())
+        await worker.ask("run", WARM_UP[engine.loop])
+
+    async with AsyncExitStack() as stack:
+        workers = [await stack.enter_async_context(open_worker(engine, "timed")) for engine in engines]
+        stack.enter_context(trio.fail_after(ROW_LIMIT + rounds * seconds * len(engines)))
+        async with trio.open_nursery() as nursery:
+            for engine, worker in zip(engines, workers, strict=True):
+                nursery.start_soon(warm_up, engine, worker)
+        turns = list(zip(workers, figures, strict=True))
+        for _ in range(rounds):
+            for worker, figure in turns:
+                await trio.sleep(pause)
+                took, counts = await worker.ask("run", seconds)
+                figure.rates.append(sum(times for _, times in counts) / took)
+                for ns, times in counts:
+                    figure.latencies.record(ns, times)
+            turns.append(turns.pop(0))
+        # Asked last, so that an engine which broke under the load is caught too.
+        verdicts = {worker.label: await worker.ask("verdicts") for worker in workers}
+    if any(verdict != verdicts[workers[0].label] for verdict in verdicts.values()):
+        raise click.ClickException(f"{row.title}: the engines' verdicts differ: {verdicts}")
+    return figures
+
+
+async def compare(heading: str, rows: list[Row], calls, **timing) -> str:
+    lines = []
+    for row in rows:
+        figures = await measure(row, calls, **timing)
+        for figure in figures:
+            ratios = [ours / theirs for ours, theirs in zip(figures[0].rates, figure.rates, strict=True)]
+            first = figure is figures[0]
+            lines.append(
+                [
+                    row.title if first else "",
+                    figure.label,
+                    f"{statistics.median(figure.rates):,.0f}",
+                    duration(figure.latencies.quantile(0.5)),
+                    duration(figure.latencies.quantile(0.99)),
+                    "" if first else f"{statistics.median(ratios):.3g}x",
+                    "" if first else f"{min(ratios):.3g} to {max(ratios):.3g}",
+                ]
+            )
+    header = [heading, "Engine", "Calls/s", "Median", "p99", "Tenterhook's speed", "Over the rounds"]
+    return table(header, lines, labels=2)
+
+
+async def lateness(row: Row, calls, rounds: int) -> str:
+    """Each round is one burst: every caller calls once, and the engine then has time to clear up."""
+    budget = row.trial.timeout_ms / 1000
+    lines = [
+        [figure.label, *(duration(figure.latencies.quantile(q) - budget) for q in (0.5, 0.99, 1))]
+        for figure in await measure(row, calls, rounds=rounds, seconds=0, pause=0.2)
+    ]
+    return table([f"{row.title}: answered after the deadline by", "p50", "p99", "Worst"], lines)
