@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import trio
 
-from . import peers, speed, workloads
+from . import containment, peers, speed, workloads
 from .events import read_tool_calls
 
 events = click.option(
@@ -64,6 +64,13 @@ def grid(**options):
 def lateness(rounds):
     """How late a timeout is answered, with 1,000 hung calls at once."""
     show(speed.lateness, workloads.HUNG, read_tool_calls(None), rounds)
+
+
+@main.command("containment")
+@click.argument("cases", nargs=-1, type=click.Choice(containment.CASES))
+def misbehaviours(cases):
+    """Which engine contains which misbehaving plugin."""
+    show(containment.compare, list(cases or containment.CASES))
 
 
 main(prog_name="python -m bench")

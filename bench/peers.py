@@ -88,7 +88,7 @@ class Worker:
 
 
 @asynccontextmanager
-async def open_worker(engine: Engine, role: str, *, grace: float = 10, **options):
+async def open_worker(engine: Engine, role: str, *, grace: float = 10, folder: str = "", **options):
     """Start an engine's process. `role` is "timed", or the package in bench/ that has its own engines."""
     package = "engines" if role == "timed" else role
     env, paths = dict(os.environ), [HERE.parent]
@@ -99,6 +99,8 @@ async def open_worker(engine: Engine, role: str, *, grace: float = 10, **options
         command = [sys.executable, "-m", "bench.worker", engine.loop, role, f"bench.{package}.{engine.opens}"]
         paths += [python_peers()] if engine.peer else []
     env["PYTHONPATH"] = os.pathsep.join(map(str, paths))
+    if folder:
+        env["TMPDIR"] = folder  # a host that is killed can't clear up after itself
     process = await trio.lowlevel.open_process(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, start_new_session=True, **options
     )

@@ -4,13 +4,13 @@ import asyncio
 import json
 import sys
 import tempfile
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from cpex.framework import GlobalContext, Plugin, PluginError, PluginViolation
 from cpex.framework.hooks.tools import ToolPreInvokePayload, ToolPreInvokeResult
-from cpex.framework.manager import TenantPluginManager
+from cpex.framework.manager import PluginManager, TenantPluginManager
 from cpex.framework.models import Config
 
 HOOK = "tool_pre_invoke"
@@ -55,24 +55,31 @@ async def open_manager(plugins, timeout_ms, **options):
 
 
 @asynccontextmanager
-async def served(plugins):
-    """Start cpex's own Unix socket server for `plugins`, and yield the entries that reach them."""
+async def open_server(plugin, timeout_ms):
+    """Start cpex's own Unix socket server for a plugin, and yield the entry that reaches it."""
     with tempfile.TemporaryDirectory() as folder:
         config, socket = Path(folder, "config.yaml"), str(Path(folder, "socket"))
-        config.write_text(json.dumps({"plugins": plugins}))
+        config.write_text(json.dumps({"plugins": [plugin]}))
         server = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", __name__, config, socket),
+            *(sys.executable, "-m", __name__, config, socket, str(timeout_ms)),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
         )
         try:
             await asyncio.wait_for(server.stdout.readuntil(b"READY"), 60)
-            remote = {"kind": "external", "config": None, "unix_socket": {"path": socket}}
-            yield [plugin | remote for plugin in plugins]
+            yield plugin | {"kind": "external", "config": None, "unix_socket": {"path": socket}}
         finally:
-            with suppress(ProcessLookupError):
-                server.kill()
-            await server.wait()
+            for end in (server.terminate, server.kill):
+                with suppress(ProcessLookupError, TimeoutError):
+                    end()
+                    await asyncio.wait_for(server.wait(), 2)
+
+
+@asynccontextmanager
+async def open_remote_manager(plugins, timeout_ms, **options):
+    async with AsyncExitStack() as stack:
+        remote = [await stack.enter_async_context(open_server(plugin, timeout_ms)) for plugin in plugins]
+        yield await stack.enter_async_context(open_manager(remote, timeout_ms, **options))
 
 
 async def allowed(manager, payload, context):
@@ -89,16 +96,13 @@ def invocation(manager, event):
 
 
 @asynccontextmanager
-async def in_tasks(trial):
-    async with open_manager(entries(trial), trial.timeout_ms) as manager:
+async def engine(opens, trial):
+    async with opens(entries(trial), trial.timeout_ms) as manager:
         yield [invocation(manager, line["event"]) for line in trial.events]
 
 
-@asynccontextmanager
-async def over_socket(trial):
-    async with served(entries(trial)) as remote, open_manager(remote, trial.timeout_ms) as manager:
-        yield [invocation(manager, line["event"]) for line in trial.events]
-
+in_tasks = partial(engine, open_manager)
+over_socket = partial(engine, open_remote_manager)
 
 if __name__ == "__main__":
     import logging
@@ -106,4 +110,6 @@ if __name__ == "__main__":
     from cpex.framework.external.unix.server.server import run_server
 
     logging.disable()
-    asyncio.run(run_server(*sys.argv[1:]))
+    config, socket, timeout_ms = sys.argv[1:]
+    PluginManager(config, timeout=int(timeout_ms) / 1000)  # a singleton, which the server then uses
+    asyncio.run(run_server(config, socket))

@@ -11,9 +11,11 @@ const file = readdirSync(dist)
   .filter((name) => /^hooks-.*\.mjs$/.test(name))
   .map((name) => join(dist, name))
   .find((path) => readFileSync(path, "utf8").includes("function createHookRunner("));
-const createHookRunner = Object.values(await import(pathToFileURL(file))).find(
-  (value) => value.name === "createHookRunner",
-);
+const exports = Object.values(await import(pathToFileURL(file)));
+const exported = (name) => exports.find((value) => value.name === name);
+
+const createHookRunner = exported("createHookRunner");
+export const fireAndForget = exported("fireAndForgetBoundedHook");
 
 // The failure policy that OpenClaw's gateway gives its runner.
 const failurePolicyByHook = { before_install: "fail-closed", before_tool_call: "fail-closed" };
