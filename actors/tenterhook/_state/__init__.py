@@ -7,6 +7,7 @@ import trio
 
 from tenterhook_protocol._errors import ConfigError
 
+from .._extras import needs_extra
 from ._sqlite import FileStore, MemoryStore
 from ._store import DEPARTED, StateError, StateRefused, Store, Table, Tx, Watch
 
@@ -24,10 +25,8 @@ def make_store(
     if location == ":memory:":
         return MemoryStore(nursery, timeout=timeout)
     if location.startswith(("postgresql://", "postgres://")):
-        try:
+        with needs_extra("postgres"):
             from ._postgres import PostgresStore
-        except ModuleNotFoundError:
-            raise ConfigError("state in PostgreSQL needs: pip install 'tenterhook[postgres]'") from None
         return PostgresStore(location, nursery, timeout=timeout, lease=lease)
     if not location or "://" in location:
         raise ConfigError("`state` must be the path of an SQLite file, a postgresql:// URL, or ':memory:'")

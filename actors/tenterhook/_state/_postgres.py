@@ -55,9 +55,11 @@ class _Tx(Tx):
         super().__init__(owner)
         self._db = db
 
-    def lock(self, name: str) -> None:
-        digest = hashlib.sha256(b"tenterhook:" + name.encode("utf-8", "surrogatepass")).digest()
-        self.run("SELECT pg_advisory_xact_lock(?)", int.from_bytes(digest[:8], signed=True))
+    def lock(self, *names: str) -> None:
+        digests = (hashlib.sha256(f"tenterhook:{name!a}".encode()).digest() for name in names)
+        # In one order everywhere, so that two writes can't each hold what the other waits for.
+        keys = sorted(int.from_bytes(digest[:8], signed=True) for digest in digests)
+        self.run("SELECT pg_advisory_xact_lock(key) FROM unnest(?::bigint[]) AS key", keys)
 
     def alive(self, owner: str) -> bool:
         return owner == self.owner or self.one("SELECT 1 FROM owners WHERE id = ?", owner) is not None

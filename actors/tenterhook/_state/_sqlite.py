@@ -35,7 +35,7 @@ class _Tx(Tx):
         self._alive = alive
         self._clock = clock
 
-    def lock(self, name: str) -> None:
+    def lock(self, *names: str) -> None:
         """A write already has the whole database to itself."""
 
     def alive(self, owner: str) -> bool:

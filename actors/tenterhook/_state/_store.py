@@ -108,8 +108,8 @@ class Tx(ABC):
         return self._read_clock()
 
     @abstractmethod
-    def lock(self, name: str) -> None:
-        """Wait for other writes that locked `name`, and keep them out until this one ends.
+    def lock(self, *names: str) -> None:
+        """Wait for other writes that locked any of `names`, and keep them out until this one ends.
 
         Writes overlap on PostgreSQL, so a write that acts on what it has read locks first.
         """

@@ -1,0 +1,75 @@
+"""Each session's queue of next-turn injections.
+
+An injection is free, or leased to one turn of one owner. It leaves the queue only when that turn consumes
+it or it expires. It is free again when the turn releases it, or the owner dies.
+"""
+
+import hashlib
+from collections.abc import Collection
+from typing import Literal
+
+from . import _sessions
+from ._store import Tx
+
+MAX_QUEUED = 32
+_FOREVER_MS = 2**62
+
+
+def enqueue(
+    tx: Tx, key: str, plugin: str, idempotency_key: str | None, ttl_ms: float | None, body: bytes
+) -> Literal["unknown_session", "duplicate", "queue_full"] | None:
+    """Queue `body`, or say why not."""
+    _sessions.lock(tx, key)
+    if _sessions.find(tx, key) is None:
+        return "unknown_session"
+    used = (key, plugin, hashlib.sha256(ascii(idempotency_key).encode()).digest())
+    sql = "SELECT 1 FROM injection_keys WHERE session_key = ? AND plugin = ? AND digest = ?"
+    if idempotency_key is not None and tx.one(sql, *used):
+        return "duplicate"
+    _drop_expired(tx, key)
+    queue = tx.all("SELECT plugin, position FROM injections WHERE session_key = ?", key)
+    if sum(owner == plugin for owner, _ in queue) >= MAX_QUEUED:
+        return "queue_full"
+    if idempotency_key is not None:
+        tx.run("INSERT INTO injection_keys VALUES (?, ?, ?)", *used)
+    position = max((position for _, position in queue), default=0) + 1
+    expires_ms = None if ttl_ms is None else tx.now + int(min(ttl_ms, _FOREVER_MS))
+    row = (key, position, plugin, body, expires_ms)
+    tx.run("INSERT INTO injections VALUES (?, ?, ?, ?, ?, NULL, NULL)", *row)
+    return None
+
+
+def free(tx: Tx, key: str) -> dict[int, str]:
+    """The plugin behind each injection that a turn could lease, by position."""
+    rows = tx.all("SELECT position, plugin, owner FROM injections WHERE session_key = ?", key)
+    holders = {owner for owner in {row[2] for row in rows} if owner is not None and tx.alive(owner)}
+    return {position: plugin for position, plugin, owner in rows if owner not in holders}
+
+
+def lease(tx: Tx, key: str, plugins: Collection[str], token: str) -> list[bytes]:
+    """Lease the free injections of `plugins`, and return them oldest first."""
+    _sessions.lock(tx, key)
+    _drop_expired(tx, key)
+    positions = [position for position, plugin in free(tx, key).items() if plugin in plugins]
+    if not positions:
+        return []
+    rows = tx.all(
+        "UPDATE injections SET lease = ?, owner = ? WHERE session_key = ?"
+        f" AND position IN ({', '.join('?' * len(positions))}) RETURNING position, body",
+        *(token, tx.owner, key, *positions),
+    )
+    return [body for _, body in sorted(rows)]
+
+
+def consume(tx: Tx, key: str, token: str) -> None:
+    _sessions.lock(tx, key)
+    tx.run("DELETE FROM injections WHERE session_key = ? AND lease = ?", key, token)
+
+
+def release(tx: Tx, key: str, token: str) -> None:
+    _sessions.lock(tx, key)
+    tx.run("UPDATE injections SET lease = NULL, owner = NULL WHERE session_key = ? AND lease = ?", key, token)
+
+
+def _drop_expired(tx: Tx, key: str) -> None:
+    tx.run("DELETE FROM injections WHERE session_key = ? AND expires_ms < ?", key, tx.now)

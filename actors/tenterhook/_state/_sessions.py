@@ -1,0 +1,177 @@
+"""Sessions as they are stored.
+
+A session is live exactly while it has rows in `serving`. Every write to a session, or to what is kept with
+it, holds the session's lock. The write that clears `live` is the only one to return `Ended`, so no session
+ends twice.
+"""
+
+import uuid
+from collections.abc import Collection
+
+import attrs
+
+from ._schema import TABLES
+from ._store import Tx
+
+#: Stands in for the owner of a session that is meant to outlive its process. It never dies.
+KEEPER = ""
+
+
+@attrs.frozen
+class Stored:
+    key: str
+    id: str
+    agent_id: str | None
+    live: bool = attrs.field(converter=bool)
+    started_ms: int
+
+
+@attrs.frozen
+class Ended:
+    session: Stored
+    at_ms: int
+
+
+@attrs.frozen
+class Joined:
+    id: str
+    #: False if the session was live already.
+    started: bool
+    resumed_from: str | None = None
+    #: The session that had to end to make way.
+    ended: Ended | None = None
+
+
+_COLUMNS = "session_key, id, agent_id, live, started_ms"
+
+
+def lock(tx: Tx, *keys: str) -> None:
+    tx.lock(*(f"session:{key}" for key in keys))
+
+
+def find(tx: Tx, key: str) -> Stored | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM sessions WHERE session_key = ?", key)
+    return Stored(*row) if row else None
+
+
+def page(tx: Tx, after: str, limit: int) -> list[Stored]:
+    sql = f"SELECT {_COLUMNS} FROM sessions WHERE session_key > ? ORDER BY session_key LIMIT ?"
+    return [Stored(*row) for row in tx.all(sql, after, limit)]
+
+
+def served_id(tx: Tx, key: str, owner: str) -> str | None:
+    """The session's id, if it is live and `owner` already serves it."""
+    sql = "SELECT id FROM sessions JOIN serving USING (session_key) WHERE session_key = ? AND owner = ?"
+    row = tx.one(sql, key, owner)
+    return row[0] if row else None
+
+
+def join(tx: Tx, key: str, owner: str, session_id: str | None, agent_id: str | None) -> Joined:
+    """Have `owner` serve the session, which starts unless it is live under this id."""
+    lock(tx, key)
+    old = find(tx, key)
+    if old and old.live and session_id in (None, old.id) and _still_served(tx, [key]):
+        tx.run("INSERT INTO serving VALUES (?, ?) ON CONFLICT DO NOTHING", key, owner)
+        return Joined(old.id, started=False)
+    ended = next(iter(_end(tx, [key])), None) if old and old.live else None
+    id = session_id or str(uuid.uuid4())
+    tx.run(
+        "INSERT INTO sessions VALUES (?, ?, ?, 1, ?) ON CONFLICT (session_key) DO UPDATE"
+        " SET id = excluded.id, agent_id = excluded.agent_id, live = 1, started_ms = excluded.started_ms",
+        *(key, id, agent_id, tx.now),
+    )
+    tx.run("INSERT INTO serving VALUES (?, ?)", key, owner)
+    return Joined(id, started=True, resumed_from=old.id if old else None, ended=ended)
+
+
+def end(tx: Tx, key: str, *, clear: bool, delete: bool) -> tuple[bool, Ended | None]:
+    """End a session for everyone. Return whether it was known, and its end if it was live."""
+    lock(tx, key)
+    known = find(tx, key) is not None
+    ended = next(iter(_end(tx, [key])), None)
+    for table in TABLES:
+        if (clear and table.per_session) or (delete and table.name == "sessions"):
+            tx.run(f"DELETE FROM {table.name} WHERE session_key = ?", key)
+    return known, ended
+
+
+def served_by(tx: Tx, owner: str, limit: int) -> list[str]:
+    return [key for (key,) in tx.all("SELECT session_key FROM serving WHERE owner = ? LIMIT ?", owner, limit)]
+
+
+def leave(tx: Tx, owner: str, keys: list[str]) -> list[Ended]:
+    """Have `owner` stop serving these sessions, and end those that nobody else serves."""
+    lock(tx, *keys)
+    tx.run(f"DELETE FROM serving WHERE owner = ? AND {_among(keys)}", owner, *keys)
+    served = _still_served(tx, keys)
+    deserted = [key for key in keys if key not in served]
+    return _end(tx, deserted) if deserted else []
+
+
+def dead_owners(tx: Tx) -> list[str]:
+    return [owner for (owner,) in tx.all("SELECT DISTINCT owner FROM serving") if not _alive(tx, owner)]
+
+
+def has_plugin(tx: Tx, plugin: str) -> bool:
+    tables = (table.name for table in TABLES if table.per_plugin)
+    return any(tx.one(f"SELECT 1 FROM {name} WHERE plugin = ? LIMIT 1", plugin) for name in tables)
+
+
+def forget_plugin(tx: Tx, plugin: str) -> None:
+    for table in TABLES:
+        if table.per_plugin:
+            tx.run(f"DELETE FROM {table.name} WHERE plugin = ?", plugin)
+
+
+def save_turn(tx: Tx, key: str, data: bytes | None) -> None:
+    lock(tx, key)
+    tx.run("DELETE FROM paused_turns WHERE session_key = ?", key)
+    if data is not None and find(tx, key):
+        tx.run("INSERT INTO paused_turns VALUES (?, ?)", key, data)
+
+
+def load_turn(tx: Tx, key: str) -> bytes | None:
+    row = tx.one("SELECT body FROM paused_turns WHERE session_key = ?", key)
+    return row[0] if row else None
+
+
+def get_extension(tx: Tx, key: str, plugin: str, namespace: str) -> str | None:
+    sql = "SELECT json FROM extensions WHERE session_key = ? AND plugin = ? AND namespace = ?"
+    row = tx.one(sql, key, plugin, namespace)
+    return row[0] if row else None
+
+
+def put_extension(tx: Tx, key: str, plugin: str, namespace: str, json: str | None) -> None:
+    """Replace or remove a value. The caller holds the session's lock."""
+    sql = "DELETE FROM extensions WHERE session_key = ? AND plugin = ? AND namespace = ?"
+    tx.run(sql, key, plugin, namespace)
+    if json is not None:
+        tx.run("INSERT INTO extensions VALUES (?, ?, ?, ?)", key, plugin, namespace, json)
+
+
+def extensions_of(tx: Tx, keys: list[str]) -> dict[tuple[str, str, str], str]:
+    """Every value of these sessions, by session key, plugin and namespace."""
+    sql = f"SELECT session_key, plugin, namespace, json FROM extensions WHERE {_among(keys)}"
+    return {row[:3]: row[3] for row in tx.all(sql, *keys)} if keys else {}
+
+
+def _end(tx: Tx, keys: list[str]) -> list[Ended]:
+    tx.run(f"DELETE FROM serving WHERE {_among(keys)}", *keys)
+    rows = tx.all(
+        f"UPDATE sessions SET live = 0 WHERE live = 1 AND {_among(keys)} RETURNING {_COLUMNS}", *keys
+    )
+    return [Ended(Stored(*row), tx.now) for row in rows]
+
+
+def _still_served(tx: Tx, keys: list[str]) -> set[str]:
+    rows = tx.all(f"SELECT session_key, owner FROM serving WHERE {_among(keys)}", *keys)
+    living = {owner for owner in {owner for _, owner in rows} if _alive(tx, owner)}
+    return {key for key, owner in rows if owner in living}
+
+
+def _alive(tx: Tx, owner: str) -> bool:
+    return owner == KEEPER or tx.alive(owner)
+
+
+def _among(keys: Collection[str]) -> str:
+    return f"session_key IN ({', '.join('?' * len(keys))})"
