@@ -1,0 +1,41 @@
+"""Plugin hooks for AI-agent hosts. At a handler's deadline the host has its answer, and the work stops."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tenterhook_protocol import *  # noqa: F403
+
+    from ._actors._api import Api as Api
+    from ._actors._plugin import Plugin as Plugin
+    from ._actors._plugin import plugin as plugin
+    from ._actors._status import HandlerStatus as HandlerStatus
+    from ._actors._status import PluginStatus as PluginStatus
+    from ._actors._status import Status as Status
+    from ._actors._tracing import Tracer as Tracer
+    from ._host._runtime import Runtime as Runtime
+    from ._host._runtime import open_runtime as open_runtime
+    from ._state._store import StateError as StateError
+else:
+    # Each name is imported at its first use, because a coding CLI starts a process for every hook.
+    _MODULES = {
+        "._actors._api": ["Api"],
+        "._actors._plugin": ["Plugin", "plugin"],
+        "._actors._status": ["HandlerStatus", "PluginStatus", "Status"],
+        "._actors._tracing": ["Tracer"],
+        "._host._runtime": ["Runtime", "open_runtime"],
+        "._state._store": ["StateError"],
+    }
+    _HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+    def __dir__():
+        return sorted([*_HOMES, *importlib.import_module("tenterhook_protocol").__all__])
+
+    def __getattr__(name):
+        if name == "__all__":
+            return __dir__()
+        if name not in _HOMES and (name.startswith("_") or name not in __dir__()):
+            raise AttributeError(f"module 'tenterhook' has no attribute {name!r}")
+        module = importlib.import_module(_HOMES.get(name, "tenterhook_protocol"), __name__)
+        value = globals()[name] = getattr(module, name)
+        return value

@@ -19,13 +19,16 @@ MAX_DEPTH = 200
 # A model can write a lone surrogate or a huge integer. MessagePack has neither, so they go as extensions.
 _TEXT, _INTEGER = 1, 2
 
+# msgspec takes no subclass of these, such as NumPy's floats.
+_PLAIN: dict[type, Callable[[Any], object]] = {Mapping: dict, str: str.__str__, int: int, float: float}
+
 
 def _simplify(value: object) -> object:
     if hasattr(value, "model_dump"):
         return value.model_dump()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    for base, plain in ((Mapping, dict), (str, str.__str__), (int, int), (float, float)):
+    for base, plain in _PLAIN.items():
         if isinstance(value, base):
             return plain(value)
     raise TypeError(f"a {type(value).__name__} can't be sent")

@@ -1,0 +1,27 @@
+"""Runs small steps soon, in the order asked. Trio's own scheduler promises no order."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NoReturn
+
+import trio
+
+# Enough to spread the cost of a checkpoint, and few enough that a backlog delays no deadline.
+_BATCH = 32
+
+
+class Courier:
+    def __init__(self) -> None:
+        self._steps: deque[Callable[[], object]] = deque()
+        self._idle = trio.lowlevel.ParkingLot()
+
+    def soon(self, step: Callable[[], object]) -> None:
+        if not self._steps:
+            self._idle.unpark_all()
+        self._steps.append(step)
+
+    async def run(self) -> NoReturn:
+        while True:
+            await (trio.lowlevel.checkpoint() if self._steps else self._idle.park())
+            for _ in range(min(_BATCH, len(self._steps))):
+                self._steps.popleft()()

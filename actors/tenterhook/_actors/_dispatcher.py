@@ -1,0 +1,241 @@
+"""The dispatcher: all that hosts and their services see of the actors."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar, copy_context
+
+import trio
+from msgspec.structs import replace
+
+from tenterhook_protocol._catalogue import HOOKS
+from tenterhook_protocol._errors import HostError, suggest
+from tenterhook_protocol._hook import MAX_TIMEOUT_MS, Hook
+from tenterhook_protocol._limits import Limits
+from tenterhook_protocol._merge import refuse
+from tenterhook_protocol._outcome import Failure, Outcome
+from tenterhook_protocol._plugin_state import PRIVATE_HOOKS
+from tenterhook_protocol._requests import DispatchRequest
+
+from ._call import Call
+from ._chain import NO_OPINION, Broadcast, Chain
+from ._desk import Desk, Service
+from ._generation import Generation, Route, start_generation
+from ._life import resolution_token
+from ._links import permissions
+from ._loading import Found
+from ._site import Site, open_site
+from ._status import HandlerStatus, Status
+from ._tracing import Tracer
+
+# The longest that an approval can wait, and then a chain's worth of time for asking it.
+_APPROVALS_SETTLE = 2 * MAX_TIMEOUT_MS / 1000
+
+_shutting_down: ContextVar["Dispatcher"] = ContextVar("tenterhook shutdown")
+
+
+class Dispatcher:
+    def __init__(self, site: Site, hooks: Mapping[str, Hook]) -> None:
+        #: The catalogue, with the host's own rows.
+        self.hooks = hooks
+        self.generation = Generation()
+        self._site = site
+        self._retiring: list[Generation] = []
+        self._desk = Desk(site)
+        self.serve("dispatch", self._dispatch_for_plugin)
+        self.serve("emit", self._emit_for_plugin)
+
+    @trio.lowlevel.enable_ki_protection
+    async def dispatch(
+        self,
+        hook: str,
+        event: object,
+        ctx: object = None,
+        *,
+        plugin: str | None = None,
+        handler: str | None = None,
+        generation: Generation | None = None,
+    ) -> Outcome:
+        """Run a hook's handlers and return their merged answer. `event` and `ctx` are structs or wire dicts.
+
+        This raises `HostError` for the host's own mistakes, and never for a plugin's. `plugin` and `handler`
+        narrow the chain to one plugin, and to one registration id.
+        """
+        await trio.lowlevel.checkpoint()
+        route = (generation or self.generation).routes.get(hook)
+        if route is not None and (plugin is not None or handler is not None):
+            route = route.only(plugin, handler)
+        site = self._site
+        if route is None:
+            if hook not in site.hooks:
+                raise self._unknown(hook)
+            return NO_OPINION
+        envelope = route.packer.seal(event, ctx)
+        # A handler that dispatches has passed the checkpoint above, so its deadline is in the timer.
+        callers = self._callers() if site.timer.lanes else ()
+        if site.closing and not callers and _shutting_down.get(None) is not self:
+            return _turned_away(route)
+        context = copy_context()
+        end_trace = site.tracer and context.run(site.tracer.start, hook, None)
+        kind = Broadcast if route.hook.kind in ("observe", "evaluate") else Chain
+        dispatch = kind(route, envelope, context, callers, site.loop.cancellation())
+        outcome = None
+        try:
+            outcome = dispatch.begin() or await dispatch.wait()
+            return outcome
+        finally:
+            if end_trace:
+                end_trace("cancelled" if outcome is None else "allowed" if outcome.allowed else "refused")
+
+    @trio.lowlevel.enable_ki_protection
+    def emit(self, hook: str, event: object, ctx: object = None) -> None:
+        """Hand an event to an observe hook's handlers, and return before any of them runs.
+
+        A plugin that is too far behind misses the event; `status` counts those.
+        """
+        if (row := self.hooks.get(hook)) is None:
+            raise self._unknown(hook)
+        if row.kind != "observe":
+            raise HostError(f"{hook} gives a decision, so await dispatch({hook!r}, ...) in place of emit")
+        if (route := self.generation.routes.get(hook)) is None:
+            return
+        envelope = route.packer.seal(event, ctx)
+        event, ctx, envelope = envelope.event, envelope.ctx, envelope.detached()
+        size, callers = envelope.size(), self._callers()
+        for link in route.links:
+            if link.applies is None or link.applies(event, ctx):
+                link.actor.tell(Call(link, envelope, None, copy_context(), callers, size=size))
+
+    def status(self) -> Status:
+        """Return a snapshot of every plugin and handler."""
+        return self.generation.status(self.hooks)
+
+    def handles(self, hook: str) -> bool:
+        return hook in self.generation.routes
+
+    def handlers(self, hook: str) -> tuple[HandlerStatus, ...]:
+        return self.generation.handlers(hook)
+
+    def permits(self, plugin: str, permission: str) -> bool:
+        """Say whether a plugin is loaded, enforces, and has `permission`."""
+        actor = self.generation.actors.get(plugin)
+        if actor is None or actor.error or actor.blueprint.entry.mode == "audit":
+            return False
+        return bool(permissions(actor.blueprint)[permission])
+
+    def call_back(self, plugin: str, token: int | None, decision: str) -> None:
+        """Tell an approval's `on_resolution` how it ended, in the generation that asked."""
+        for generation in (self.generation, *self._retiring):
+            if actor := generation.actors.get(plugin):
+                actor.call_back(token, decision)
+
+    def serve(self, method: str, fn: Service) -> None:
+        """Answer plugins' requests for `method` with ``fn(plugin_id, request)``, as typed by its annotation."""
+        self._desk.serve(method, fn)
+
+    @asynccontextmanager
+    async def loading(self, found: Found, *, show_errors: bool = False) -> AsyncIterator[Generation]:
+        """Start a new generation and swap it in whole, or raise `LoadError` and change nothing.
+
+        The block may still dispatch to the old one, which it is given. After the block, the old one stops as
+        soon as its chains have ended and its approvals have been settled.
+        """
+        number = self.generation.number + 1
+        new = await start_generation(self._site, number, found, self._desk.request, show_errors)
+        if self._site.closing:
+            await new.stop()
+            raise HostError("the runtime is shutting down")
+        old, self.generation = self.generation, new
+        self._retiring.append(old)
+        self._desk.opened.set()
+        try:
+            yield old
+        finally:
+            self._site.shielded.start_soon(self._retire, old)
+
+    async def drain(self) -> None:
+        """Wait until every call that has been accepted has ended."""
+        await trio.lowlevel.checkpoint()
+        while busy := [each for each in self._generations() if any(a.busy for a in each.actors.values())]:
+            await busy[0].wait_idle()
+
+    @contextmanager
+    def closing(self) -> Iterator[None]:
+        """Stop intake for good. Only the block, the tasks that it starts, and handlers can still dispatch."""
+        self._site.closing = self._site.watchdog.hurried = True
+        token = _shutting_down.set(self)
+        try:
+            yield
+        finally:
+            _shutting_down.reset(token)
+
+    @property
+    def unfinished(self) -> tuple[Failure, ...]:
+        """The calls that shutdown cut short."""
+        return tuple(self._site.unfinished)
+
+    def _generations(self) -> list[Generation]:
+        return [*self._retiring, self.generation]
+
+    async def _retire(self, old: Generation) -> None:
+        with trio.move_on_after(_APPROVALS_SETTLE):
+            await old.wait_idle(callbacks=True)
+        await old.wait_idle()
+        await old.stop()
+        self._retiring.remove(old)
+
+    async def _stop(self) -> None:
+        with self.closing(), trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                for generation in self._generations():
+                    nursery.start_soon(generation.stop)
+
+    def _callers(self) -> tuple[Call, ...]:
+        call = self._site.current_call()
+        return (*call.callers, call) if call else ()
+
+    def _unknown(self, hook: str) -> HostError:
+        return HostError(f"unknown hook {hook!r}{suggest(str(hook), self.hooks)}")
+
+    async def _dispatch_for_plugin(self, plugin: str, request: DispatchRequest) -> Outcome:
+        if request.hook not in self.hooks:
+            raise self._unknown(request.hook)
+        outcome = await self.dispatch(request.hook, request.event, request.ctx)
+        for opinion in outcome.opinions:  # Nobody will ask a person.
+            self.call_back(opinion.plugin, resolution_token(opinion.result), "cancelled")
+        return replace(outcome, opinions=(), audited=())
+
+    async def _emit_for_plugin(self, plugin: str, request: DispatchRequest) -> None:
+        self.emit(request.hook, request.event, request.ctx)
+
+
+def _turned_away(route: Route) -> Outcome:
+    failures = tuple(link.failure("unavailable", "the runtime has shut down") for link in route.links)
+    for link in route.links:
+        if link.closed and not link.audit:
+            return Outcome(
+                refuse(route.hook, None, "the runtime has shut down"), False, link.plugin, failures
+            )
+    return Outcome(failures=failures)
+
+
+def catalogue(own: Iterable[Hook] = ()) -> dict[str, Hook]:
+    """Return the catalogue's rows and the host's `own`, by name."""
+    hooks = dict(HOOKS)
+    for row in own:
+        if not isinstance(row, Hook) or row.name in hooks:
+            raise HostError(f"hooks: {row!r} must be a Hook with a name of its own")
+        hooks[row.name] = row
+    return hooks
+
+
+@asynccontextmanager
+async def open_dispatcher(
+    hooks: Mapping[str, Hook], limits: Limits, tracer: Tracer | None = None
+) -> AsyncIterator[Dispatcher]:
+    """Run a dispatcher, with no plugins yet. Leaving the block stops them all, within the grace."""
+    async with open_site({**hooks, **{row.name: row for row in PRIVATE_HOOKS}}, limits, tracer) as site:
+        dispatcher = Dispatcher(site, hooks)
+        try:
+            yield dispatcher
+        finally:
+            await dispatcher._stop()

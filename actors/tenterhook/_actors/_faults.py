@@ -1,0 +1,53 @@
+"""Describing a plugin's exception without repeating what it may have been told."""
+
+import signal
+import traceback
+from collections.abc import Iterator
+
+from tenterhook_protocol._errors import LoadError, RequestError
+
+from ._watchdog import ADVICE, Interrupted
+
+BLOCKED = f"blocked the event loop; {ADVICE}"
+
+_ASYNCIO_SIGNS = ("no running event loop", "no current event loop", "unrecognized yield message")
+_MAX_FRAMES = 20
+
+
+def describe(error: BaseException, show_text: bool) -> tuple[str, tuple[str, ...]]:
+    """Return one line about `error`, and its frames. Its text can quote a prompt, so it is shown on request."""
+    error = next(_leaves(error))
+    places = [
+        f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not str(frame.f_globals.get("__name__")).startswith(("tenterhook._actors", "outcome."))
+    ]
+    frames = tuple(places[-_MAX_FRAMES:])
+    if isinstance(error, Interrupted):
+        return BLOCKED, frames
+    try:
+        text = " ".join(str(error)[:2000].split())
+    except Exception:
+        text = ""
+    line = f"raised {type(error).__name__}"
+    if isinstance(error, RuntimeError | TypeError) and any(sign in text for sign in _ASYNCIO_SIGNS):
+        return f"{line}: it uses asyncio, so declare it with @th.plugin(..., asyncio=True)", frames
+    if text and (show_text or isinstance(error, LoadError | RequestError)):
+        line += f": {text}"
+    return line, frames
+
+
+def from_signal_handler(error: BaseException) -> bool:
+    """Say whether one of the host's signal handlers raised `error`, while plugin code happened to be running."""
+    if isinstance(error, Exception | Interrupted):
+        return False
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from _leaves(each)
+    else:
+        yield error

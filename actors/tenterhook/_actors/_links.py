@@ -1,0 +1,98 @@
+"""From a plugin's registrations to its links: permissions, budgets, failure policies and filters."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tenterhook_protocol._config import budget
+from tenterhook_protocol._errors import LoadError
+from tenterhook_protocol._hook import Hook
+from tenterhook_protocol._registration import Registration
+
+from ._call import Link
+from ._plugin import Blueprint
+
+if TYPE_CHECKING:
+    from ._actor import Actor
+
+CONVERSATION, INJECTION = "allowConversationAccess", "allowPromptInjection"
+
+
+def permissions(blueprint: Blueprint) -> dict[str, bool | None]:
+    """Map each permission to True, False, or None if the plugin lacks it and the operator has not said."""
+    settings = blueprint.entry.hooks
+    conversation = settings.allow_conversation_access
+    return {
+        CONVERSATION: True if conversation is None and blueprint.bundled else conversation,
+        INJECTION: settings.allow_prompt_injection is not False,
+    }
+
+
+def make_links(
+    actor: Actor, blueprint: Blueprint, registrations: Sequence[Registration], hooks: Mapping[str, Hook]
+) -> tuple[Link, ...]:
+    """Raises `LoadError` if the plugin may not register one of them."""
+    id, settings, granted = blueprint.id, blueprint.entry.hooks, permissions(blueprint)
+    links: list[Link] = []
+    named = set()
+
+    def refuse(problem: str) -> LoadError:
+        return LoadError(f"plugin {id!r}: {problem}", plugin=id)
+
+    for index, registration in enumerate(registrations):
+        if (hook := hooks.get(registration.hook)) is None:
+            raise refuse(f"this host has no hook {registration.hook!r}")
+        if registration.trusted and not blueprint.bundled:
+            raise refuse("only the host's own plugins may register trusted policies; use before_tool_call")
+        if name := registration.registration_id:
+            if (hook, name) in named:
+                raise refuse(f"{name!r} is registered twice for {hook.name}")
+            named.add((hook, name))
+        lacks = {
+            f"plugins.entries.{id}.hooks.{need}": granted[need] for need in hook.needs if not granted[need]
+        }
+        denied = min((key for key, value in lacks.items() if value is False), default=None)
+        if lacks and not denied:
+            raise refuse(
+                f"{hook.name} needs a permission; set {min(lacks)} to true, or to false to leave it out"
+            )
+        ms, where_from = budget(hook, settings, registration.timeout_ms)
+        # The operator's word covers all of a plugin's hooks, and an observer has nothing to refuse.
+        policy = None if hook.kind == "observe" else settings.on_failure or registration.on_failure
+        links.append(
+            Link(
+                actor,
+                id,
+                index,
+                hook,
+                registration,
+                ms / 1000,
+                where_from,
+                closed=hook.guard if policy is None else policy == "block",
+                audit=blueprint.entry.mode == "audit",
+                applies=_filter(hook, registration),
+                blanks=None if granted[CONVERSATION] else hook.withheld or None,
+                ignored=() if granted[INJECTION] else hook.prompt_fields,
+                left_out=denied and f"{denied} is false",
+            )
+        )
+    return tuple(links)
+
+
+def _filter(hook: Hook, registration: Registration) -> Callable[[Any, Any], bool] | None:
+    if registration.matcher:
+        globs = (glob.strip() for glob in registration.matcher)
+        pattern = "|".join(rf"{re.escape(glob)}\Z|{fnmatch.translate(glob)}" for glob in globs)
+        match = re.compile(pattern, re.IGNORECASE).match
+        return lambda event, _: match(event.tool_name.strip()) is not None
+    if triggers := registration.eligible_triggers:
+        return lambda _, ctx: ctx.trigger in triggers
+    if kinds := registration.eligible_dispatch_kinds:
+        return lambda _, ctx: ctx.dispatch_kind is None or ctx.dispatch_kind in kinds
+    if "requires_tool_authority" in hook.options:
+        wanted = registration.requires_tool_authority
+        return lambda _, ctx: (ctx.tool_authority is not None) is wanted
+    return None

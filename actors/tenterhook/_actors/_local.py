@@ -1,0 +1,293 @@
+"""One start of a plugin in this process: a nursery that owns all of its tasks, threads and processes.
+
+Invariants: a worker is idle, or taking a first step, or in `_busy`. When the life ends, whatever has not
+stopped within the grace is evicted, so `run` always returns.
+"""
+
+import inspect
+import math
+import os
+import secrets
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from subprocess import CompletedProcess
+from typing import Any
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from tenterhook_protocol._config import Entry, read_plugin_config
+from tenterhook_protocol._errors import ConfigError, InvalidMessage, LoadError, RequestError
+from tenterhook_protocol._hook import Hook
+from tenterhook_protocol._registration import Registration
+from tenterhook_protocol._requests import ON_RESOLUTION
+
+from ._api import Api, ContextLink
+from ._call import PENDING, Call, Reply
+from ._faults import describe, from_signal_handler
+from ._foreign import OVER
+from ._handler import Handler, make_handler
+from ._life import Owner
+from ._plugin import Plugin
+from ._process_group import ProcessGroup, open_process_group
+from ._runners import Runners
+from ._site import Site
+from ._threads import NoThread
+from ._watchdog import Tenant, calls_plugin_code
+from ._worker import Worker
+
+_MAX_IDLE = 128
+_CONFIG_FIELDS = ("config", "cfg")
+
+
+class LocalLife:
+    pid: int | None = None
+    responsive = True
+
+    def __init__(
+        self,
+        site: Site,
+        owner: Owner,
+        plugin: Plugin,
+        entry: Entry,
+        show_errors: bool,
+        in_child: bool = False,
+    ) -> None:
+        self.site, self.id, self.hooks = site, plugin.id, site.hooks
+        self.hook_advice = "; in a process, pass the host's own `Hook` row, not its name" if in_child else ""
+        self.request = owner.request
+        self.setting_up = True
+        self.handlers: dict[int, Handler] = {}
+        self._owner, self._plugin, self._entry, self._show_errors = owner, plugin, entry, show_errors
+        # A child must not say that a call has stopped while its thread runs on: the host would not kill it.
+        self._runners = Runners(site, plugin, entry.concurrency, abandon=not in_child)
+        self._thread = threading.get_ident()
+        self._step = site.loop.step
+        self._idle: list[Worker] = []
+        self._busy: dict[Call, Worker] = {}
+        self._groups: set[ProcessGroup] = set()
+        self._deferred: list[tuple[Callable[..., object], tuple[object, ...]]] = []
+        self._ended = False
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        site, task = self.site, trio.lowlevel.current_task()
+        tenant = site.watchdog.tenants[task] = Tenant(self.id, patience=site.limits.start)
+        refusal = eviction = None
+        try:
+            async with trio.open_nursery() as self._nursery:
+                try:
+                    await self._set_up()
+                    tenant.patience = site.limits.blocking
+                    await trio.sleep_forever()
+                except LoadError as error:
+                    refusal = error
+                finally:
+                    self._end()
+                    eviction = site.timer.after(site.limits.grace, self._evict_all)
+        finally:
+            del site.watchdog.tenants[task]
+            if eviction:
+                site.timer.discard(eviction)
+            self._runners.close()
+            self.handlers.clear()
+            for group in self._groups:
+                group.kill()
+        if refusal:
+            raise refusal
+
+    def start(self, call: Call) -> Reply:
+        handler = self.handlers[call.link.index]
+        worker = self._idle.pop() if self._idle else Worker(self, self._nursery)
+        worker.call = call
+        if self._step(worker.task, call.context, worker.send, handler):
+            reply = worker.reply
+            worker.call = worker.reply = None
+            self._idle.append(worker)
+            return reply
+        worker.waited = True
+        self._busy[call] = worker
+        return PENDING
+
+    def cancel(self, call: Call) -> None:
+        if worker := self._busy.get(call):
+            call.cancelled = True
+            worker.eviction = self.site.timer.after(
+                self.site.limits.grace, partial(self._evict, worker, call)
+            )
+            worker.scope.cancel()
+
+    # For workers.
+
+    def context(self, handler: Handler, call: Call) -> Any:
+        ctx, parts = call.envelope.ctx, call.envelope.ctx_parts
+        own = {"plugin_config": self._api.plugin_config}
+        for name, decode in handler.ctx_copies or ():
+            if name in parts:
+                own[name] = decode(parts[name])
+            if name in _CONFIG_FIELDS:
+                entries = {self.id: msgspec.to_builtins(self._entry)}
+                own[name] = {**(own.get(name) or getattr(ctx, name) or {}), "plugins": {"entries": entries}}
+        ctx = replace(ctx, **own)
+        ctx._bind(ContextLink(self._api, call))
+        return ctx
+
+    def accept(self, handler: Handler, call: Call, value: object) -> Reply:
+        try:
+            result = handler.read(value)
+        except InvalidMessage as error:
+            return call.link.failure("invalid", str(error))
+        approval = getattr(result, "require_approval", None)
+        if (callback := getattr(approval, "on_resolution", None)) is None:
+            return result
+        if not callable(callback):
+            return call.link.failure("invalid", "`result.requireApproval.onResolution` must be a function")
+        # Random, so that a token from an earlier life finds nothing.
+        token, run = secrets.randbits(52) | 1 << 52, self._runners.adapt(callback)
+
+        def resolve(event: Any) -> Any:
+            del self.handlers[token]
+            return run(event.decision)
+
+        self.handlers[token] = Handler(
+            ON_RESOLUTION, Registration(hook=ON_RESOLUTION.name), resolve, (), None
+        )
+        return replace(result, require_approval=replace(result.require_approval, on_resolution=token))
+
+    def fault(self, call: Call, error: BaseException) -> Reply:
+        if call.cancelled and isinstance(error, trio.Cancelled):
+            return None
+        if isinstance(error, NoThread):
+            return call.link.failure("unavailable", str(error))
+        return call.link.failure("error", *self._describe(error))
+
+    def finish(self, worker: Worker, call: Call, reply: Reply, sound: bool) -> bool:
+        """Report the end of a call that waited, and say whether its worker should stay for another."""
+        del self._busy[call]
+        if worker.eviction:
+            self.site.timer.discard(worker.eviction)
+        if self._ended:
+            return False
+        worker.call, worker.waited = None, False
+        # The chain goes on from here, on this worker's stack, so the worker is not idle until it returns.
+        self._owner.finished(call, reply)
+        if self._ended or call.cancelled or not sound or len(self._idle) >= _MAX_IDLE:
+            return False
+        self._idle.append(worker)
+        return True
+
+    def crash(self, culprit: str, error: BaseException) -> None:
+        detail, frames = self._describe(error)
+        self._crash(f"{culprit} {detail}", frames)
+
+    # For the plugin's `Api`.
+
+    def register(self, hook: Hook, fn: Callable[..., Any], options: Mapping[str, Any], **fixed: Any) -> None:
+        if not self.setting_up:
+            raise LoadError("register in the plugin's setup function, not after it has returned")
+        self.handlers[len(self.handlers)] = make_handler(hook, fn, options, self._runners.adapt, **fixed)
+
+    def start_soon(self, fn: Callable[..., object], args: tuple[object, ...]) -> None:
+        if not callable(fn):
+            raise RequestError("write api.start_soon(fn, *args), not api.start_soon(fn(*args))")
+        if self.setting_up:
+            self._deferred.append((fn, args))
+        else:
+            self._nursery.start_soon(self._in_background, fn, args, name=f"plugin {self.id}")
+
+    async def run_process(self, command: Any, options: dict[str, Any]) -> CompletedProcess[bytes]:
+        if os.name != "posix":
+            return await trio.run_process(command, **options)
+        async with open_process_group() as group:
+
+            async def kill(_: trio.Process) -> None:
+                group.kill()
+
+            self._groups.add(group)  # Evicted code never reaches its `finally`.
+            try:
+                return await trio.run_process(command, process_group=group.id, deliver_cancel=kill, **options)
+            finally:
+                self._groups.discard(group)
+
+    def on_loop(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    def live_call(self) -> Call | None:
+        """Return the call that this code is part of, if any. Raises `RequestError` if its time is up."""
+        call = self.site.current_call()
+        if self._ended or (call and (call.cancelled or self.site.overdue(call))):
+            raise RequestError(OVER)
+        return call
+
+    def is_active(self, call: Call) -> bool:
+        running = call in self._busy or (self.on_loop() and self.site.current_call() is call)
+        return running and not (self._ended or call.cancelled or call.interrupted)
+
+    async def _set_up(self) -> None:
+        plugin = self._plugin
+        self._api = Api(self, self.id, read_plugin_config(self.id, plugin.config, self._entry.config))
+        try:
+            with trio.fail_after(self.site.limits.start):
+                await self._runners.on_own_loop(self._call_setup)
+        except trio.Cancelled:
+            raise
+        except LoadError as error:
+            kind = ConfigError if isinstance(error, ConfigError) else LoadError
+            raise kind(f"plugin {self.id!r}: {error}", plugin=self.id) from None
+        except BaseException as error:
+            detail, frames = self._describe(error)
+            where = f" at {frames[-1]}" if frames else ""
+            raise LoadError(f"plugin {self.id!r}: its setup {detail}{where}", plugin=self.id) from error
+        finally:
+            self.setting_up = False
+        self._owner.started(
+            plugin.name, plugin.version, [each.registration for each in self.handlers.values()]
+        )
+        while self._deferred:
+            self.start_soon(*self._deferred.pop())
+
+    @calls_plugin_code
+    async def _call_setup(self) -> None:
+        if inspect.iscoroutine(returned := self._plugin.setup(self._api)):
+            returned.close()
+            raise LoadError("setup must be a plain `def`; start async work with api.start_soon")
+
+    @trio.lowlevel.enable_ki_protection
+    @calls_plugin_code
+    async def _in_background(self, fn: Callable[..., object], args: tuple[object, ...]) -> None:
+        try:
+            await self._runners.adapt(fn)(*args)
+        except BaseException as error:
+            if trio.current_effective_deadline() > -math.inf:  # Else the life is ending already.
+                self.crash("a background task", error)
+
+    def _describe(self, error: BaseException) -> tuple[str, tuple[str, ...]]:
+        if from_signal_handler(error):
+            self.site.escalate(error)
+        return describe(error, self._show_errors)
+
+    def _evict(self, worker: Worker, call: Call) -> None:
+        self._crash(f"a handler of {call.link.hook.name} ignored its cancellation, and was evicted")
+        self._evict_task(worker.task)
+
+    def _evict_all(self) -> None:
+        for task in self._nursery.child_tasks:
+            self._evict_task(task)
+
+    def _evict_task(self, task: trio.lowlevel.Task) -> None:
+        if isinstance(worker := self.site.watchdog.tenants.pop(task, None), Worker) and worker.eviction:
+            self.site.timer.discard(worker.eviction)
+        self.site.loop.evict(task)
+
+    def _crash(self, reason: str, frames: tuple[str, ...] = ()) -> None:
+        if not self._ended:
+            self._end()
+            self._owner.crashed(reason, frames)
+
+    def _end(self) -> None:
+        self._ended = True
+        self._nursery.cancel_scope.cancel()
+        while self._idle:
+            trio.lowlevel.reschedule(self._idle.pop().task)

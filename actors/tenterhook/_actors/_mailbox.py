@@ -1,0 +1,67 @@
+"""The calls of one actor: those that wait their turn, and those under way."""
+
+import itertools
+from collections import OrderedDict
+
+from tenterhook_protocol._limits import Limits
+
+from ._call import Call
+
+
+class Mailbox:
+    """Calls start in arrival order, except that emitted events never take more than half of the turns.
+
+    A dispatch's call needs no bound here: its caller is waiting, and its deadline takes it out.
+    """
+
+    def __init__(self, concurrency: int, limits: Limits) -> None:
+        self.concurrency = concurrency
+        self.running: dict[Call, None] = {}
+        self.waiting = 0
+        self._limits = limits
+        self._asked: OrderedDict[Call, int] = OrderedDict()
+        self._told: OrderedDict[Call, int] = OrderedDict()
+        self._arrivals = itertools.count()
+        self._told_running = self._told_bytes = 0
+
+    def calls(self) -> list[Call]:
+        return [*self.running, *self._asked, *self._told]
+
+    def has_room(self, size: int) -> bool:
+        """Say whether an emitted event of `size` bytes is within the bounds."""
+        count = len(self._told) + self._told_running
+        return not count or (
+            count < self._limits.emit_count and self._told_bytes + size <= self._limits.emit_bytes
+        )
+
+    def put(self, call: Call) -> None:
+        (self._asked if call.sender else self._told)[call] = next(self._arrivals)
+        self._told_bytes += call.size
+        self.waiting += 1
+
+    def take(self) -> Call | None:
+        """Return the next call that may start, which now counts as running."""
+        if len(self.running) >= self.concurrency:
+            return None
+        queue = self._asked
+        if self._told and self._told_running < max(1, self.concurrency // 2):
+            if not queue or next(iter(self._told.values())) < next(iter(queue.values())):
+                queue = self._told
+                self._told_running += 1
+        if not queue:
+            return None
+        call, _ = queue.popitem(last=False)
+        self.waiting -= 1
+        self.running[call] = None
+        return call
+
+    def remove(self, call: Call) -> bool:
+        """Forget a call, and say whether it was running."""
+        self._told_bytes -= call.size
+        if call in self.running:
+            del self.running[call]
+            self._told_running -= call.sender is None
+            return True
+        del (self._asked if call.sender else self._told)[call]
+        self.waiting -= 1
+        return False

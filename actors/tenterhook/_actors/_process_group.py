@@ -1,0 +1,42 @@
+"""Process groups that end with their owner, however it ends."""
+
+import os
+import signal
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import trio
+
+# The group's leader waits on a pipe that only we hold open. It needs no GIL and no help from us, so the group
+# dies even if we get SIGKILL. As it is our child until we reap it, the group's id can't be reused before that.
+_SENTRY = ["/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"]
+
+
+class ProcessGroup:
+    def __init__(self, sentry: trio.Process) -> None:
+        self.id = sentry.pid
+        self._sentry = sentry
+
+    def kill(self) -> None:
+        """Kill every process of the group. Only the first call does anything."""
+        assert self._sentry.stdin is not None
+        if self._sentry.stdin.fileno() != -1:  # type: ignore[attr-defined]
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.id, signal.SIGKILL)
+            self._sentry.stdin.close()  # type: ignore[attr-defined]
+
+
+@asynccontextmanager
+async def open_process_group() -> AsyncIterator[ProcessGroup]:
+    """Make a group for processes to join with ``process_group=group.id``, and kill it on the way out."""
+    sentry = await trio.lowlevel.open_process(
+        _SENTRY, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
+    )
+    group = ProcessGroup(sentry)
+    try:
+        yield group
+    finally:
+        group.kill()
+        with trio.CancelScope(shield=True):
+            await sentry.wait()

@@ -1,0 +1,69 @@
+"""Which fields of its event a handler can reach, found once from its bytecode.
+
+A handler gets its own copy of each mutable field that it can reach, and the rest are never encoded: a plugin
+that reads only the prompt pays nothing for a long history. The answer errs on one side only. Any use of the
+event other than ``event.field`` (passing it on, printing it, a decorator in between) means all fields, so no
+handler can tell the difference.
+"""
+
+import dis
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from itertools import pairwise
+from types import CodeType, FunctionType
+from typing import Any
+
+_SEES_LOCALS = frozenset({"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe"})
+_VARIABLE_OPS = frozenset(dis.haslocal + dis.hasfree)
+
+
+def fields_read(fn: Callable[..., Any], fields: Collection[str], takes_ctx: bool) -> frozenset[str] | None:
+    """Return those of `fields` that ``fn(event)`` or ``fn(event, ctx)`` can reach, or None for all."""
+    function, skipped = underlying(fn)
+    if not isinstance(function, FunctionType) or function.__code__.co_argcount <= skipped + takes_ctx:
+        return None
+    code = function.__code__
+    names = _attributes(code, code.co_varnames[skipped])
+    if names is None or not names <= set(fields):
+        return None
+    if takes_ctx and _attributes(code, code.co_varnames[skipped + 1]) != frozenset():
+        return names | {"context"}
+    return names
+
+
+def underlying(fn: Callable[..., Any]) -> tuple[object, int]:
+    """Return the function behind a method, partial or callable object, and how many arguments it is given."""
+    if type(fn) is functools.partial:
+        function, skipped = underlying(fn.func)
+        return function, skipped + len(fn.args)
+    if inspect.ismethod(fn):
+        function, skipped = underlying(fn.__func__)
+        return function, skipped + 1
+    call = inspect.getattr_static(type(fn), "__call__", None)
+    return (call, 1) if isinstance(call, FunctionType) else (fn, 0)
+
+
+def _attributes(code: CodeType, variable: str) -> frozenset[str] | None:
+    if not _SEES_LOCALS.isdisjoint(code.co_names):
+        return None
+    in_cell = variable in code.co_cellvars + code.co_freevars
+    names = set()
+    instructions = (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
+    for this, following in pairwise(instructions):
+        # Since Python 3.13, one instruction may name two variables; the last ends up on top of the stack.
+        *others, last = this.argval if isinstance(this.argval, tuple) and this.argval else (this.argval,)
+        if this.opcode not in _VARIABLE_OPS or variable not in (*others, last):
+            continue
+        if in_cell and this.opname.startswith(("MAKE_CELL", "LOAD_CLOSURE", "LOAD_FAST")):
+            continue  # The cell itself, on its way to a nested function.
+        loads = this.opname == "LOAD_DEREF" or "LOAD_FAST" in this.opname
+        if not loads or variable in others or following.opname != "LOAD_ATTR":
+            return None
+        names.add(following.argval)
+    for nested in code.co_consts:
+        if isinstance(nested, CodeType) and variable in nested.co_freevars:
+            if (more := _attributes(nested, variable)) is None:
+                return None
+            names |= more
+    return frozenset(names)

@@ -1,0 +1,58 @@
+"""Where each kind of function of a plugin runs: on trio's loop, on its threads, or on its asyncio loop."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ._foreign import Job
+from ._handler import is_async
+from ._plugin import Plugin
+from ._site import Site
+from ._threads import Threads
+from ._watchdog import calls_plugin_code
+
+if TYPE_CHECKING:
+    from ._asyncio_loop import AsyncioLoop
+
+
+class Runners:
+    def __init__(self, site: Site, plugin: Plugin, concurrency: int | None, *, abandon: bool) -> None:
+        self._site, self._plugin = site, plugin
+        self._asyncio: AsyncioLoop | None = None
+        # Apart, so that slow observers and background work leave threads for the calls that the host awaits.
+        threads = partial(Threads, site, plugin.id, abandon=abandon)
+        self._asked = threads(concurrency or site.limits.threads)
+        self._told = threads(concurrency or site.limits.threads)
+        self._background = threads(site.limits.threads)
+
+    def adapt(self, fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+        """Return `fn` as an async function for trio's loop."""
+        if not is_async(fn):
+            return partial(self._on_thread, fn)
+        return partial(self.on_own_loop, fn) if self._plugin.asyncio else fn
+
+    @calls_plugin_code
+    async def on_own_loop(self, fn: Callable[..., Awaitable[Any]], *args: object) -> Any:
+        if not self._plugin.asyncio:
+            return await fn(*args)
+        if self._asyncio is None:
+            from ._asyncio_loop import AsyncioLoop
+
+            self._asyncio = AsyncioLoop(self._site, self._plugin.id)
+        return await self._asyncio.run(Job(self._site.current_call()), fn, *args)
+
+    def close(self) -> None:
+        for threads in (self._asked, self._told, self._background):
+            threads.close()
+        if self._asyncio:
+            self._asyncio.close()
+
+    async def _on_thread(self, fn: Callable[..., Any], *args: object) -> Any:
+        call = self._site.current_call()
+        threads = self._background if call is None else self._asked if call.sender else self._told
+        result = await threads.run(Job(call), fn, *args)
+        # A lambda or a decorator around an `async def` looks like a plain function until it is called.
+        if result is not None and inspect.isawaitable(result):
+            return await self.on_own_loop(lambda: result)
+        return result

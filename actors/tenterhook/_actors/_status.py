@@ -1,0 +1,57 @@
+"""A snapshot of a runtime, for operators. Like the logs, it holds no part of any event."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from tenterhook_protocol._outcome import FailureKind
+from tenterhook_protocol._registration import Registration
+
+State = Literal["starting", "running", "restarting", "resting", "failed", "stopped"]
+
+
+class HandlerStatus(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    plugin: str
+    hook: str
+    registration: Registration
+    timeout_ms: int
+    timeout_from: str
+    """The setting that its budget comes from."""
+    on_failure: Literal["skip", "block"]
+    left_out: str | None
+    """Why it is not in its chain, if it is not."""
+    calls: int
+    failures: Mapping[FailureKind, int]
+
+
+class PluginStatus(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    id: str
+    name: str
+    version: str | None
+    origin: str
+    bundled: bool
+    isolation: Literal["task", "process"]
+    mode: Literal["enforce", "audit"]
+    permissions: Mapping[str, bool]
+    state: State
+    """`resting` has used up its restarts for now. `failed` is an optional plugin that could not load."""
+    reason: str | None
+    """Why it last crashed, or could not load."""
+    restarts: int
+    pid: int | None
+    running: int
+    waiting: int
+    dropped: int
+    """Emitted events that it never saw."""
+    handlers: tuple[HandlerStatus, ...]
+
+
+class Status(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    generation: int
+    """1 at the start, and one more after each reload."""
+    plugins: Mapping[str, PluginStatus]
+    chains: Mapping[str, tuple[HandlerStatus, ...]]
+    """The handlers of each hook that has any, in the order in which they run."""
+    off: Mapping[str, str]
+    """The plugins that the config keeps from running, and why."""

@@ -1,0 +1,96 @@
+"""A plugin's own threads, for its plain `def` code.
+
+Trio's thread cache is shared with the host, and its threads are reused, so none of them could be sent an
+exception. One of ours that has been sent one is never used again.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context, copy_context
+from queue import SimpleQueue
+from typing import Any
+
+import outcome
+import trio
+
+from ._foreign import Job, current_job, wait_until
+from ._site import Site
+from ._watchdog import Interrupted, interrupt_thread
+
+_Work = tuple[Job, Context, Callable[..., object], tuple[object, ...]]
+
+
+class NoThread(Exception):
+    """Too many of the plugin's abandoned threads are still running."""
+
+
+class _Thread(threading.Thread):
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, daemon=True)
+        self.inbox: SimpleQueue[_Work | None] = SimpleQueue()
+        self.start()
+
+    def run(self) -> None:
+        with suppress(Interrupted):
+            while self._work(self.inbox.get()):
+                pass
+
+    def _work(self, work: _Work | None) -> bool:
+        if work is None:
+            return False
+        job, context, fn, args = work
+        job.finish(outcome.capture(context.run, fn, *args))
+        return True
+
+
+class Threads:
+    """At most `size` threads at work. With `abandon`, a cancelled call does not wait for its thread to end."""
+
+    def __init__(self, site: Site, plugin: str, size: int, *, abandon: bool) -> None:
+        self._site, self._name, self._abandon = site, f"tenterhook plugin {plugin}", abandon
+        self._turns = trio.Semaphore(size)
+        self._idle: list[_Thread] = []
+        self._abandoned: list[_Thread] = []
+        self._closed = False
+
+    async def run(self, job: Job, fn: Callable[..., object], *args: object) -> Any:
+        try:
+            self._turns.acquire_nowait()
+        except trio.WouldBlock:
+            await self._turns.acquire()
+        try:
+            thread = self._idle.pop() if self._idle else self._start()
+            context = copy_context()
+            context.run(current_job.set, job)
+            thread.inbox.put((job, context, fn, args))
+            try:
+                result = await job.wait()
+            except BaseException:
+                await self._stop(thread)
+                raise
+            self._idle.append(thread)
+            if self._closed:
+                self.close()
+        finally:
+            self._turns.release()
+        return result.unwrap()
+
+    def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop().inbox.put(None)
+
+    def _start(self) -> _Thread:
+        self._abandoned = [thread for thread in self._abandoned if thread.is_alive()]
+        if len(self._abandoned) >= self._site.limits.stuck_threads:
+            raise NoThread(f"{len(self._abandoned)} of its threads are stuck in calls that timed out")
+        return _Thread(self._name)
+
+    async def _stop(self, thread: _Thread) -> None:
+        thread.inbox.put(None)
+        interrupt_thread(thread)
+        self._site.watchdog.chase(thread)
+        self._abandoned.append(thread)
+        if not self._abandon:
+            await wait_until(lambda: not thread.is_alive())

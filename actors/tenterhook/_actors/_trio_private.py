@@ -1,0 +1,128 @@
+"""Every use of trio's private names. `tests/test_trio_private.py` fails plainly if trio changes them.
+
+They buy two things that trio's public API can't do: taking a task's step on another task's stack (asyncio's
+"eager start"), and ending a task that refuses to be cancelled.
+"""
+
+import ctypes
+import types
+from collections.abc import Callable, Generator
+from contextvars import Context
+from typing import Any, Protocol
+
+import outcome
+import trio
+from trio._core._run import GLOBAL_RUN_CONTEXT, CancelStatus, unrolled_run
+from trio._core._traps import CancelShieldedCheckpoint, WaitTaskRescheduled
+from trio.lowlevel import Abort, Task
+
+#: What a task yields to sleep, deaf to cancellation, until it is stepped or rescheduled.
+PARKED = WaitTaskRescheduled(lambda _: Abort.FAILED)
+
+#: The code of the frame under every task that trio's own loop is running.
+RUN_LOOP = getattr(unrolled_run, "__wrapped__", unrolled_run).__code__
+
+
+class Cancellation(Protocol):
+    """A live view of whether a task's innermost cancel scope is cancelled."""
+
+    effectively_cancelled: bool
+
+
+class Loop:
+    """The current trio run. Only `running` and `interrupt_pending` may be called from other threads."""
+
+    def __init__(self) -> None:
+        # A thread-local's own dict: faster than its attributes, and readable by the watchdog's thread.
+        self._state = GLOBAL_RUN_CONTEXT.__dict__
+        self._runner = GLOBAL_RUN_CONTEXT.runner
+
+    def spawn(self, nursery: trio.Nursery, fn: Callable[[], Any], name: str) -> Task:
+        """Start a task and run it now, up to where it yields `PARKED`."""
+        nursery.start_soon(fn, name=name)
+        task = self._runner.runq.pop()
+        task._next_send_fn = None
+        self.step(task, task.context, task.coro.send, None)
+        return task
+
+    def step(self, task: Task, context: Context, send: Callable[[Any], Any], value: object) -> bool:
+        """Run ``send(value)`` as a step of the parked `task`, and say whether it parked again.
+
+        If it waits for anything else, trio's loop takes it from there.
+        """
+        state = self._state
+        outer = state["task"]
+        state["task"] = task
+        try:
+            trap = context.run(send, value)
+        finally:
+            state["task"] = outer
+        if trap is PARKED:
+            return True
+        task.context = context
+        task._schedule_points += 1
+        if trap is CancelShieldedCheckpoint:
+            self._runner.reschedule(task)
+        elif type(trap) is WaitTaskRescheduled:
+            task._cancel_points += 1
+            task._abort_func = trap.abort_func
+            task._attempt_delivery_of_any_pending_cancel()
+        else:
+            self._runner.reschedule(task)
+            task._next_send_fn = task.coro.throw
+            task._next_send = TypeError("trio.run received unrecognized yield message")
+        return False
+
+    def cancellation(self) -> Cancellation:
+        """Return the current task's."""
+        status: Cancellation = self._state["task"]._cancel_status
+        return status
+
+    def running(self) -> tuple[Task, int] | None:
+        """Return the task that is taking a step, and a number that tells that step from its others."""
+        task = self._state.get("task")
+        return task and (task, task._schedule_points)
+
+    def interrupt_pending(self) -> bool:
+        """Say whether a Ctrl-C waits to be delivered."""
+        return self._runner.ki_pending
+
+    def evict(self, task: Task) -> None:
+        """End `task` and its descendants, leaves first, without running any more of their code."""
+        # Finalising a coroutine runs its `except` blocks, and one that swallows everything would spin for
+        # good, perhaps at interpreter exit. So it is never freed.
+        leak(task.coro)
+        # A wake-up that is already on its way (from a thread, say) must find something to resume.
+        task.coro = _sleep_for_good()  # type: ignore[assignment]
+        task.coro.send(None)  # type: ignore[arg-type]
+        if task._next_send_fn is not None:
+            task._next_send_fn = task.coro.send
+        for nursery in task.child_nurseries:
+            for child in nursery.child_tasks:
+                self.evict(child)
+        task._child_nurseries.clear()
+
+        # Cancelling takes the task out of whatever it waits in, and its scopes out of trio's timers.
+        assert task.parent_nursery is not None
+        status: CancelStatus | None = task._cancel_status
+        while status is not None and status is not task.parent_nursery._cancel_status:
+            status._scope.cancel()
+            status = status.parent
+        task._activate_cancel_status(task.parent_nursery._cancel_status)
+        self._runner.task_exited(task, outcome.Value(None))
+        task._cancel_status = CancelStatus(scope=trio.CancelScope())
+
+
+def leak(value: object) -> None:
+    """Keep `value` from ever being finalised, even at interpreter exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+@types.coroutine
+def _park() -> Generator[object, object, None]:
+    yield PARKED
+
+
+async def _sleep_for_good() -> None:
+    while True:
+        await _park()

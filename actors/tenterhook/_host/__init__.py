@@ -1,0 +1,1 @@
+"""What a host does with the hooks: one door for each operation."""

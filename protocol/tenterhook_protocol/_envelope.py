@@ -1,0 +1,193 @@
+"""An event on its way to handlers: encoded once, and decoded for each.
+
+Strings and frozen structs are safe to share, so only the fields that can be changed are encoded, and of those
+only the ones that some handler reads. The others are left as the host gave them, where no handler can reach.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+from msgspec.structs import astuple, replace
+
+from ._errors import HostError, InvalidMessage
+from ._hook import Hook
+from ._wire import pack, unpacker
+
+Decoders = tuple[tuple[str, Callable[[bytes], Any]], ...]
+
+# Filled for each handler by its own actor, and so never sent.
+_PERSONAL = ("context", "plugin_config")
+_SCALARS = (
+    inspect.NoneType, inspect.BoolType, inspect.IntType, inspect.FloatType, inspect.StrType,
+    inspect.BytesType, inspect.LiteralType, inspect.EnumType,
+)  # fmt: skip
+
+
+class Envelope(msgspec.Struct, gc=False):
+    """`parts` and `ctx_parts` hold the encoded mutable fields; `error` says why one could not be encoded."""
+
+    event: Any
+    ctx: Any
+    parts: dict[str, bytes]
+    ctx_parts: dict[str, bytes]
+    error: str | None = None
+
+    def size(self) -> int:
+        """Return roughly how many bytes it keeps alive, once detached."""
+        parts = (*self.parts.values(), *self.ctx_parts.values())
+        return sum(map(len, parts)) + _text_size(self.event) + _text_size(self.ctx)
+
+    def detached(self) -> "Envelope":
+        """Return a copy that keeps none of the host's mutable objects alive."""
+        event = replace(self.event, **_blanks(self.event.__class__))
+        return replace(self, event=event, ctx=replace(self.ctx, **_blanks(self.ctx.__class__)))
+
+    def without(self, blanks: Mapping[str, Any]) -> "Envelope":
+        """Return a copy with `blanks` in place of those fields of the event."""
+        parts = {name: pack(blanks[name]) if name in blanks else data for name, data in self.parts.items()}
+        return replace(self, event=replace(self.event, **blanks), parts=parts)
+
+
+class Packer:
+    """Makes the envelopes of one hook, for handlers that between them can reach `reads` (None: all)."""
+
+    def __init__(self, hook: Hook, reads: Collection[str] | None) -> None:
+        self._hook = hook
+        self._event_fields = _wire_names(hook.event, decoders(hook.event, reads))
+        reads_ctx = reads is None or "context" in reads
+        self._ctx_fields = _wire_names(hook.context, decoders(hook.context, None if reads_ctx else ()))
+        shared = {*hook.context.__struct_fields__} & {*hook.event.__struct_fields__}
+        self._from_event = tuple(shared) if reads_ctx else ()
+        self._from_context = [name for name in hook.from_context if reads is None or name in reads]
+
+    def seal(self, event: Any, ctx: Any) -> Envelope:
+        """Check what the host passed, raising `HostError` if it is malformed, and encode it."""
+        hook = self._hook
+        what = "event"
+        try:
+            event = msgspec.convert(event, hook.event)
+            what = "context"
+            ctx = msgspec.convert(_own_context(hook, event) if ctx is None else ctx, hook.context)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise HostError(f"bad {what} for {hook.name}: {error}") from None
+        if self._from_context:
+            event = _fill(event, ctx, self._from_context)
+        if self._from_event:
+            ctx = _fill(ctx, event, self._from_event)
+        if hook.derive is not None:
+            event = hook.derive(event)
+        envelope = Envelope(event, ctx, {}, {})
+        try:
+            for name, wire_name in self._event_fields:
+                if (value := getattr(event, name)) is not None:
+                    envelope.parts[name] = pack(value, wire_name)
+            for name, wire_name in self._ctx_fields:
+                if (value := getattr(ctx, name)) is not None:
+                    envelope.ctx_parts[name] = pack(value, wire_name)
+        except InvalidMessage as error:
+            envelope.error = str(error)
+        return envelope
+
+    def rewrite(self, envelope: Envelope, changes: Mapping[str, Any]) -> Envelope:
+        """Return the envelope of the same event with `changes`. The other fields are not encoded again."""
+        before = envelope.event
+        event = replace(before, **changes)
+        if self._hook.derive is not None:
+            event = self._hook.derive(event)
+        parts = dict(envelope.parts)
+        for name, wire_name in self._event_fields:
+            if (value := getattr(event, name)) is not getattr(before, name):
+                parts[name] = pack(value, wire_name)
+        return replace(envelope, event=event, parts=parts)
+
+
+def decoders(struct: type, reads: Collection[str] | None) -> Decoders:
+    """Return a decoder for each mutable field of `struct` that is among `reads`."""
+    return tuple(
+        (name, unpacker(_types(struct)[name])) for name in _blanks(struct) if reads is None or name in reads
+    )
+
+
+def flatten(value: Any, parts: Mapping[str, bytes], reads: Collection[str] | None) -> dict[str, bytes]:
+    """Encode an event or context for another process, field by field, reusing the `parts` already encoded."""
+    flat = {}
+    for name, wire_name, item in zip(
+        value.__struct_fields__, value.__struct_encode_fields__, astuple(value), strict=True
+    ):
+        if name in _PERSONAL or (reads is not None and name not in reads):
+            continue
+        if name in parts:
+            flat[wire_name] = parts[name]
+        elif item is not None:
+            flat[wire_name] = pack(item, wire_name)
+    return flat
+
+
+def unflatten(struct: type, flat: Mapping[str, bytes]) -> Any:
+    """Undo `flatten`. A field that was left out is None."""
+    return struct(
+        **{
+            name: decode(flat[wire_name]) if wire_name in flat else None
+            for name, wire_name, decode in _all_decoders(struct)
+        }
+    )
+
+
+def _own_context(hook: Hook, event: Any) -> object:
+    return event.context if isinstance(event.context, hook.context) else {}
+
+
+def _fill(target: Any, source: Any, names: Iterable[str]) -> Any:
+    missing = {
+        name: value
+        for name in names
+        if (value := getattr(source, name)) is not None and getattr(target, name) in (None, "")
+    }
+    return replace(target, **missing) if missing else target
+
+
+@cache
+def _all_decoders(struct: Any) -> list[tuple[str, str, Callable[[bytes], Any]]]:
+    fields = msgspec.structs.fields(struct)
+    return [(f.name, f.encode_name, unpacker(f.type)) for f in fields if f.name not in _PERSONAL]
+
+
+@cache
+def _types(struct: Any) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(struct) if field.name not in _PERSONAL}
+
+
+@cache
+def _blanks(struct: type) -> dict[str, None]:
+    """Map each mutable field to None."""
+    return {name: None for name, kind in _types(struct).items() if not _frozen(inspect.type_info(kind), ())}
+
+
+def _frozen(kind: inspect.Type, within: tuple[type, ...]) -> bool:
+    if isinstance(kind, inspect.Metadata):
+        return _frozen(kind.type, within)
+    if isinstance(kind, inspect.UnionType):
+        return all(_frozen(each, within) for each in kind.types)
+    if isinstance(kind, inspect.StructType) and kind.cls.__struct_config__.frozen and kind.cls not in within:
+        return all(_frozen(field.type, (*within, kind.cls)) for field in kind.fields)
+    return isinstance(kind, _SCALARS)
+
+
+def _wire_names(struct: Any, chosen: Iterable[tuple[str, object]]) -> tuple[tuple[str, str], ...]:
+    wire_names = dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))
+    return tuple((name, wire_names[name]) for name, _ in chosen)
+
+
+def _text_size(value: Any) -> int:
+    size = 0
+    for item in astuple(value):
+        if item is None:
+            continue
+        if isinstance(item, str | bytes):
+            size += len(item)
+        elif isinstance(item, msgspec.Struct):
+            size += _text_size(item)
+    return size

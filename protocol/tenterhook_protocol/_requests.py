@@ -1,0 +1,23 @@
+"""Messages between a plugin and the actors themselves, where no host service is involved."""
+
+from typing import Any
+
+from ._hook import Hook
+from ._message import Event, Message
+from ._shapes import ApprovalResolution
+
+
+class DispatchRequest(Message):
+    """A plugin's own dispatch or emit."""
+
+    hook: str
+    event: Any
+    ctx: Any = None
+
+
+class Resolved(Event):
+    decision: ApprovalResolution
+
+
+#: The row under which an approval's `on_resolution` is called, so that it has a deadline like any handler.
+ON_RESOLUTION: Hook = Hook("on_resolution", "observe", Resolved)
