@@ -18,6 +18,10 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     """Clean-up after cancellation, before eviction or a kill."""
     blocking: float = 1.0
     """How long a background task, which has no deadline, may hold the loop."""
+    state: float = 5.0
+    """How long a call waits for a state store that does not answer."""
+    lease: float = 15.0
+    """How long a replica can be silent before the others take it for dead."""
 
     concurrency: int = 1024
     """Calls under way, unless the plugin's entry says otherwise."""

@@ -12,7 +12,7 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     """One call of `api.on` or of `api.register_trusted_tool_policy`."""
 
     hook: str
-    priority: float = 0
+    priority: Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)] = 0
     timeout_ms: Annotated[int, msgspec.Meta(ge=1, le=600_000)] | None = None
     on_failure: Literal["skip", "block"] | None = None
     registration_id: _Name | None = None

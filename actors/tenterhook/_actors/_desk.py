@@ -22,8 +22,6 @@ Service = Callable[[str, Any], Awaitable[object]]
 
 class Desk:
     def __init__(self, site: Site) -> None:
-        #: Until the first chains exist, a plugin's dispatch would pass no guard.
-        self.opened = trio.Event()
         self._site = site
         self._services: dict[str, tuple[Service, Any]] = {}
 
@@ -33,8 +31,6 @@ class Desk:
 
     async def request(self, plugin: str, call: Call | None, method: str, body: bytes) -> bytes:
         """Answer in a task of the host's own, so that evicting the plugin never cuts the host's code short."""
-        if not self.opened.is_set():
-            await self.opened.wait()
         scope, done = trio.CancelScope(), trio.Event()
         answers: list[outcome.Outcome[bytes]] = []
 

@@ -38,6 +38,8 @@ class Dispatcher:
         #: The catalogue, with the host's own rows.
         self.hooks = hooks
         self.generation = Generation()
+        #: For the services' tasks. The host's cancellation does not reach it, so shutdown can use them.
+        self.nursery = site.shielded
         self._site = site
         self._retiring: list[Generation] = []
         self._desk = Desk(site)
@@ -146,11 +148,11 @@ class Dispatcher:
             raise HostError("the runtime is shutting down")
         old, self.generation = self.generation, new
         self._retiring.append(old)
-        self._desk.opened.set()
+        new.in_force.set()
         try:
             yield old
         finally:
-            self._site.shielded.start_soon(self._retire, old)
+            self.nursery.start_soon(self._retire, old)
 
     async def drain(self) -> None:
         """Wait until every call that has been accepted has ended."""
@@ -162,6 +164,12 @@ class Dispatcher:
     def closing(self) -> Iterator[None]:
         """Stop intake for good. Only the block, the tasks that it starts, and handlers can still dispatch."""
         self._site.closing = self._site.watchdog.hurried = True
+        with self.exempt():
+            yield
+
+    @contextmanager
+    def exempt(self) -> Iterator[None]:
+        """Let the block, and the tasks that it starts, dispatch even after intake has stopped."""
         token = _shutting_down.set(self)
         try:
             yield

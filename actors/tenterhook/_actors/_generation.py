@@ -10,7 +10,7 @@ from tenterhook_protocol._envelope import Packer
 from tenterhook_protocol._hook import Hook
 
 from ._actor import Actor, Desk
-from ._call import Link
+from ._call import Call, Link
 from ._links import permissions
 from ._loading import Found
 from ._log import logger
@@ -49,6 +49,7 @@ class Generation:
     #: Only the hooks that have handlers.
     routes: Mapping[str, Route] = attrs.Factory(dict)
     found: Found | None = None
+    in_force: trio.Event = attrs.Factory(trio.Event)
 
     async def wait_idle(self, *, callbacks: bool = False) -> None:
         """Wait until no call is under way. No chain is, then: one moves between actors within a single step."""
@@ -84,9 +85,16 @@ async def start_generation(
     """Start every plugin. If a required one fails, stop them all and raise its `LoadError`."""
     actors: dict[str, Actor] = {}
     generation = Generation(number, actors, found=found)
+
+    async def request(plugin: str, call: Call | None, method: str, body: bytes) -> bytes:
+        # Until then, a dispatch would meet other guards or none, and a load that fails would leave its mark.
+        if not generation.in_force.is_set():
+            await generation.in_force.wait()
+        return await desk(plugin, call, method, body)
+
     try:
         for blueprint in found.blueprints:
-            actor = actors[blueprint.id] = Actor(site, blueprint, desk, show_errors)
+            actor = actors[blueprint.id] = Actor(site, blueprint, request, show_errors)
             site.shielded.start_soon(actor.run, name=f"actor {actor.id}")
             if blueprint.plugin:  # Setup functions run in order, while processes start side by side.
                 await _loaded(actor)

@@ -77,6 +77,8 @@ def _read_options(hook: Hook, options: Mapping[str, Any]) -> Registration:
                 raise LoadError(f"{hook.name} does not take the option {name!r}")
         elif name not in known:
             raise LoadError(f"{hook.name}: unknown option {name!r}{suggest(name, known)}")
+    if hook.kind == "observe" and given.get("on_failure") == "block":
+        raise LoadError(f'{hook.name} only observes, so on_failure="block" has nothing to block')
     try:
         wire = {_WIRE_NAMES[name]: value for name, value in given.items()}
         return msgspec.convert({"hook": hook.name, **wire}, Registration)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import OrderedDict
+from math import inf
 
 from tenterhook_protocol._limits import Limits
 
@@ -44,10 +45,9 @@ class Mailbox:
         if len(self.running) >= self.concurrency:
             return None
         queue = self._asked
-        if self._told and self._told_running < max(1, self.concurrency // 2):
-            if not queue or next(iter(self._told.values())) < next(iter(queue.values())):
-                queue = self._told
-                self._told_running += 1
+        if self._told_running < max(1, self.concurrency // 2) and _first(self._told) < _first(queue):
+            queue = self._told
+            self._told_running += 1
         if not queue:
             return None
         call, _ = queue.popitem(last=False)
@@ -65,3 +65,7 @@ class Mailbox:
         del (self._asked if call.sender else self._told)[call]
         self.waiting -= 1
         return False
+
+
+def _first(queue: OrderedDict[Call, int]) -> float:
+    return next(iter(queue.values()), inf)
