@@ -84,15 +84,14 @@ def join(tx: Tx, key: str, owner: str, session_id: str | None, agent_id: str | N
     return Joined(id, started=True, resumed_from=old.id if old else None, ended=ended)
 
 
-def end(tx: Tx, key: str, *, clear: bool, delete: bool) -> tuple[bool, Ended | None]:
-    """End a session for everyone. Return whether it was known, and its end if it was live."""
+def end(tx: Tx, key: str, *, clear: bool, delete: bool) -> Ended | None:
+    """End a session for everyone, if it is live."""
     lock(tx, key)
-    known = find(tx, key) is not None
     ended = next(iter(_end(tx, [key])), None)
     for table in TABLES:
         if (clear and table.per_session) or (delete and table.name == "sessions"):
             tx.run(f"DELETE FROM {table.name} WHERE session_key = ?", key)
-    return known, ended
+    return ended
 
 
 def served_by(tx: Tx, owner: str, limit: int) -> list[str]:

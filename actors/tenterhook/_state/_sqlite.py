@@ -135,6 +135,10 @@ class FileStore(Store):
         if self._exists():
             await self.read(look_over)
 
+    def in_use(self) -> bool:
+        """Whether a runtime that has written to this file is still running. Blocks."""
+        return any(map(_is_locked, self._owners.glob("*")))
+
     def _exists(self) -> bool:
         self._found = self._found or os.path.exists(self._path)
         return self._found

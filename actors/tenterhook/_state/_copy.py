@@ -1,0 +1,42 @@
+"""Copying an SQLite file's state into an empty store."""
+
+from functools import partial
+
+import trio
+
+from ._schema import TABLES
+from ._sqlite import FileStore
+from ._store import StateError, Store, Tx
+
+_ROWS_AT_ONCE = 100
+
+
+async def copy_state(source: FileStore, target: Store) -> dict[str, int]:
+    """Copy everything or nothing, leaving `source` as it is. Return the number of rows in each table."""
+    tables = [table.name for table in TABLES if not table.transient]
+
+    def copy(old: Tx, new: Tx) -> dict[str, int]:
+        new.lock("copy")
+        if any(new.one(f"SELECT 1 FROM {table} LIMIT 1") for table in tables):
+            raise StateError(f"{target.name} already holds state; nothing was copied")
+        return {table: _copy_table(old, new, table) for table in tables}
+
+    def copy_from(old: Tx) -> dict[str, int]:
+        if source.in_use():
+            raise StateError(
+                f"a host is using {source.name}, and its next writes would be lost; stop it first"
+            )
+        return trio.from_thread.run(target.write, partial(copy, old))
+
+    await source.check()
+    return await source.read(copy_from)
+
+
+def _copy_table(old: Tx, new: Tx, table: str) -> int:
+    count, last = 0, -1
+    sql = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
+    while rows := old.all(sql, last):
+        values = ", ".join(f"({', '.join('?' * (len(row) - 1))})" for row in rows)
+        count += new.run(f"INSERT INTO {table} VALUES {values}", *(item for row in rows for item in row[1:]))
+        last = rows[-1][0]
+    return count
