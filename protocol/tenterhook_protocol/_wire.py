@@ -23,7 +23,16 @@ _TEXT, _INTEGER = 1, 2
 _PLAIN: dict[type, Callable[[Any], object]] = {Mapping: dict, str: str.__str__, int: int, float: float}
 
 
+class _Escaped:
+    """An extension that can be a dict's key."""
+
+    def __init__(self, code: int, data: bytes) -> None:
+        self.ext = Ext(code, data)
+
+
 def _simplify(value: object) -> object:
+    if isinstance(value, _Escaped):
+        return value.ext
     if hasattr(value, "model_dump"):
         return value.model_dump()
     if isinstance(value, os.PathLike):
@@ -61,22 +70,33 @@ def _escape(value: Any, path: str, depth: int) -> object:
     if depth > MAX_DEPTH:
         raise InvalidMessage(f"`{path[:60]}...` is nested more than {MAX_DEPTH} deep")
     if isinstance(value, Mapping | msgspec.Struct):
-        return {_escape(k, path, depth): _escape(v, f"{path}.{k}", depth + 1) for k, v in _items(value)}
+        return {_key(k, path): _escape(v, f"{path}.{_label(k)}", depth + 1) for k, v in _items(value)}
     if isinstance(value, list | tuple | set | frozenset):
         return [_escape(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(value)]
     try:
         _encode(value)
     except Exception:
         if isinstance(value, str):
-            return Ext(_TEXT, value.encode("utf-8", "surrogatepass"))
+            return _Escaped(_TEXT, value.encode("utf-8", "surrogatepass"))
         if isinstance(value, int):
-            return Ext(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+            return _Escaped(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
         try:
             plain = _simplify(value)
         except Exception:
             raise InvalidMessage(f"`{path}` is a {type(value).__name__}, which can't be sent") from None
         return _escape(plain, path, depth + 1)
     return value
+
+
+def _key(key: object, path: str) -> object:
+    if not isinstance(key, str | bytes | int | float | None):
+        raise InvalidMessage(f"`{path}` has a {type(key).__name__} for a key, which can't be sent")
+    return _escape(key, path, 0)
+
+
+def _label(key: object) -> str:
+    # A key that is not a plain name may be somebody's data.
+    return key if isinstance(key, str) and key.isidentifier() and len(key) < 40 else "*"
 
 
 def _items(value: Mapping[Any, Any] | msgspec.Struct) -> Iterator[tuple[Any, Any]]:

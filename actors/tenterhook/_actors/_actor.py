@@ -1,8 +1,8 @@
 """A plugin's actor: its mailbox, its calls' deadlines, and the supervision of its lives.
 
-Invariants: a call that `ask` left pending is in the mailbox and in the timer until it gets its one reply or is
-withdrawn. The reply never waits for the handler to stop. A call waits through a restart, but one that a life
-had started dies with it, so no handler runs twice.
+Invariants: a call that `ask` left pending is in the mailbox and in the timer until it gets its one reply or
+is withdrawn. The reply never waits for the handler to stop. A call waits through a restart, but one that a
+life had started dies with it, so no handler runs twice.
 """
 
 import logging

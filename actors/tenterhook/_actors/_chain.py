@@ -166,7 +166,7 @@ class Chain(Dispatch, eq=False):
         return self._end(link) if is_final(hook, self.result) else None
 
     def _overtaken(self, changer: Link) -> list[Link]:
-        """Return the policies that passed, and the handlers that asked about, params that have since changed."""
+        """Return the policies that passed, and the handlers that asked about, params since changed."""
         links = self.route.links
         askers = [link for link, reply in self.replies if getattr(reply, "require_approval", None)]
         return [

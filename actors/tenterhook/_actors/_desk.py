@@ -30,7 +30,7 @@ class Desk:
         self._services[method] = fn, request.annotation
 
     async def request(self, plugin: str, call: Call | None, method: str, body: bytes) -> bytes:
-        """Answer in a task of the host's own, so that evicting the plugin never cuts the host's code short."""
+        """Answer in the host's own task, so that evicting the plugin never cuts the host's code short."""
         scope, done = trio.CancelScope(), trio.Event()
         answers: list[outcome.Outcome[bytes]] = []
 

@@ -131,7 +131,7 @@ class Dispatcher:
                 actor.call_back(token, decision)
 
     def serve(self, method: str, fn: Service) -> None:
-        """Answer plugins' requests for `method` with ``fn(plugin_id, request)``, as typed by its annotation."""
+        """Answer requests for `method` with ``fn(plugin_id, request)``, whose annotation gives the type."""
         self._desk.serve(method, fn)
 
     @asynccontextmanager

@@ -15,7 +15,7 @@ _MAX_FRAMES = 20
 
 
 def describe(error: BaseException, show_text: bool) -> tuple[str, tuple[str, ...]]:
-    """Return one line about `error`, and its frames. Its text can quote a prompt, so it is shown on request."""
+    """Return one line about `error`, and its frames. Its text can quote a prompt, hence `show_text`."""
     error = next(_leaves(error))
     places = [
         f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"
@@ -38,7 +38,7 @@ def describe(error: BaseException, show_text: bool) -> tuple[str, tuple[str, ...
 
 
 def from_signal_handler(error: BaseException) -> bool:
-    """Say whether one of the host's signal handlers raised `error`, while plugin code happened to be running."""
+    """Say whether one of the host's signal handlers raised `error`, in the midst of plugin code."""
     if isinstance(error, Exception | Interrupted):
         return False
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}

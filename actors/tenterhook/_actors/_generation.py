@@ -52,7 +52,7 @@ class Generation:
     in_force: trio.Event = attrs.Factory(trio.Event)
 
     async def wait_idle(self, *, callbacks: bool = False) -> None:
-        """Wait until no call is under way. No chain is, then: one moves between actors within a single step."""
+        """Wait until no call is under way. Then no chain is: one moves between actors in a single step."""
         while busy := [actor for actor in self.actors.values() if actor.busy or (callbacks and actor.owed)]:
             await busy[0].wait_idle(callbacks=callbacks)
 

@@ -38,7 +38,7 @@ class Life(Protocol):
     responsive: bool
 
     async def run(self) -> None:
-        """Live until a crash or cancellation, and leave nothing behind. Raises `LoadError` if it can't start."""
+        """Live until a crash or cancellation, and leave nothing behind. Or raise `LoadError`."""
 
     def start(self, call: Call) -> Reply:
         """Begin a call, and return its reply or `PENDING`."""

@@ -17,7 +17,7 @@ _CHUNK = 2**18
 
 
 class Pipe:
-    """Sending never waits. What can pile up is bounded by the calls in flight, whose deadlines end the peer."""
+    """Sending never waits. What piles up is bounded by the calls in flight, whose deadlines end the peer."""
 
     def __init__(self, sock: socket.socket, incoming: Any) -> None:
         sock.setblocking(False)

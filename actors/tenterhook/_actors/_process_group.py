@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-# The group's leader waits on a pipe that only we hold open. It needs no GIL and no help from us, so the group
-# dies even if we get SIGKILL. As it is our child until we reap it, the group's id can't be reused before that.
+# The group's leader waits on a pipe that only we hold open. It needs no GIL and no help from us, so the
+# group dies even if we get SIGKILL. And until we reap it, the group's id can't be reused.
 _SENTRY = ["/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"]
 
 

@@ -45,7 +45,7 @@ class _Thread(threading.Thread):
 
 
 class Threads:
-    """At most `size` threads at work. With `abandon`, a cancelled call does not wait for its thread to end."""
+    """At most `size` threads at work. With `abandon`, a cancelled call does not wait for its thread."""
 
     def __init__(self, site: Site, plugin: str, size: int, *, abandon: bool) -> None:
         self._site, self._name, self._abandon = site, f"tenterhook plugin {plugin}", abandon

@@ -14,6 +14,7 @@ class Tracer(Protocol):
         the dispatch's calls, or the call's handler, and nothing else.
 
         The function that it returns is called once, with how that ended. A dispatch: ``"allowed"``,
-        ``"refused"`` or ``"cancelled"``. A call: ``"ok"``, a failure's kind, ``"cancelled"`` or ``"dropped"``.
+        ``"refused"`` or ``"cancelled"``. A call: ``"ok"``, a failure's kind, ``"cancelled"``, or
+        ``"dropped"`` for an emitted event that the plugin missed.
         """
         ...

@@ -1,8 +1,8 @@
 """A thread that notices plugin code holding up the loop, and interrupts it.
 
 It samples which step of which task the loop is in. A step that stays, and makes somebody late, earns a signal
-to the main thread. The signal's handler raises `Interrupted` only if plugin code is on top of the stack, which
-is how trio delivers Ctrl-C. Where there are no signals, it still logs the culprit and counts the lost time.
+to the main thread. The signal's handler raises `Interrupted` only if plugin code is on top of the stack, as
+trio does with Ctrl-C. Where there are no signals, it still logs the culprit and counts the lost time.
 """
 
 import ctypes

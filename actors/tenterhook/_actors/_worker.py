@@ -1,7 +1,7 @@
 """A task that runs a plugin's handlers, one after another.
 
-Between calls it is parked. A call's first step is taken at once, on the stack of whoever starts the call but as
-this task, so a handler that never waits costs no task switch, and one that does wait is already inside the
+Between calls it is parked. A call's first step is taken at once, on the stack of whoever starts the call but
+as this task, so a handler that never waits costs no task switch, and one that does wait is already inside the
 right cancel scope. That scope is entered once: a worker whose call was cancelled exits.
 """
 
@@ -55,11 +55,12 @@ class Worker(Tenant):
     @calls_plugin_code
     @types.coroutine
     def _serve(self, life: LocalLife) -> Generator[object, Any, None]:
+        cancellation = life.site.loop.cancellation
+        own_scope = cancellation()
         while True:
             handler = yield PARKED
             if (call := self.call) is None:
                 return
-            sound = True
             try:
                 event = call.envelope.event
                 if handler.copies or handler.ctx_copies is not None:
@@ -75,9 +76,8 @@ class Worker(Tenant):
                     reply = life.accept(handler, call, reply)
             except BaseException as error:
                 reply = life.fault(call, error)
-                sound = not isinstance(error, trio.Cancelled)
             if not self.waited:
                 self.reply = reply
-            elif not life.finish(self, call, reply, sound):
+            elif not life.finish(self, call, reply, sound=cancellation() is own_scope):
                 return
             call = event = own = parts = reply = None  # type: ignore[assignment]

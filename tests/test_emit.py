@@ -1,0 +1,89 @@
+import threading
+
+import pytest
+import trio
+import trio.testing
+from kit import END, GOOD, TOOL, answers, entries, hangs, on
+
+import tenterhook as th
+
+
+async def test_events_arrive_later_in_order_and_ahead_of_later_dispatches():
+    seen = []
+
+    async def note(event):
+        seen.append(getattr(event, "error", "guard"))
+
+    plugin = th.plugin("p")(lambda api: (api.on("agent_end", note), api.on(TOOL, note)))
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        for number in range(100):
+            runtime.emit("agent_end", END | {"error": str(number)})
+        assert not seen
+        await runtime.dispatch(TOOL, GOOD)
+        assert seen == [*map(str, range(100)), "guard"]
+
+
+@pytest.mark.parametrize(
+    ("limits", "event", "taken"),
+    [
+        (th.Limits(emit_count=10), END, 10),
+        (th.Limits(emit_bytes=10_000), END | {"messages": ["x" * 3000]}, 3),
+        (th.Limits(emit_bytes=10_000), END | {"error": "x" * 3000}, 3),
+        (th.Limits(emit_bytes=10_000), END | {"error": "x" * 30_000}, 1),
+    ],
+)
+async def test_a_slow_observer_misses_events_and_nobody_else_does(
+    limits, event, taken, caplog, autojump_clock
+):
+    async def slow(event):
+        await trio.sleep(len(event.messages) + 1)
+
+    plugins = [on("agent_end", slow, "slow"), on("agent_end", answers(None), "quick")]
+    async with th.open_runtime(plugins=plugins, limits=limits) as runtime:
+        for round in (1, 2):
+            for _ in range(50):
+                runtime.emit("agent_end", event)
+                await trio.testing.wait_all_tasks_blocked()
+            assert [each.dropped for each in runtime.status().plugins.values()] == [round * (50 - taken), 0]
+            await trio.sleep(3)
+    assert len(caplog.records) == 2 and f"{2 * (50 - taken) - 1} more dropped events" in caplog.text
+
+
+async def test_a_flood_of_hung_observers_leaves_turns_for_the_same_plugins_guard(autojump_clock):
+    plugin = th.plugin("p")(lambda api: (api.on("agent_end", hangs), api.on(TOOL, answers(None))))
+    async with th.open_runtime(plugins=[plugin], config=entries(p={"concurrency": 4})) as runtime:
+        for _ in range(20):
+            runtime.emit("agent_end", END)
+        assert (await runtime.dispatch(TOOL, GOOD)).allowed and trio.current_time() == 0
+        status = runtime.status().plugins["p"]
+        assert (status.running, status.waiting) == (2, 18)
+
+
+async def test_plain_observers_leave_threads_for_the_same_plugins_guard():
+    release = threading.Event()
+    plugin = th.plugin("p")(
+        lambda api: (api.on("agent_end", lambda e: release.wait()), api.on(TOOL, lambda e: None))
+    )
+    async with th.open_runtime(plugins=[plugin], limits=th.Limits(threads=2)) as runtime:
+        for _ in range(5):
+            runtime.emit("agent_end", END)
+        assert (await runtime.dispatch(TOOL, GOOD)).allowed
+        release.set()
+
+
+async def test_each_event_gets_its_whole_budget(autojump_clock):
+    stopped = []
+
+    async def handler(event):
+        try:
+            await trio.sleep_forever()
+        finally:
+            stopped.append(trio.current_time())
+
+    async with th.open_runtime(
+        plugins=[on("agent_end", handler)], config=entries(p={"concurrency": 1})
+    ) as rt:
+        rt.emit("agent_end", END)
+        rt.emit("agent_end", END)
+        await trio.sleep(100)
+    assert stopped == [30, 60]

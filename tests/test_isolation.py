@@ -1,0 +1,167 @@
+"""No plugin shares a mutable object with anybody, and the copies that are skipped never show."""
+
+import datetime
+import functools
+import json
+import math
+
+import msgspec
+import pytest
+import trio
+from kit import GOOD, TOOL, answers, in_file, kinds, on
+
+import tenterhook as th
+
+
+async def directly(event):
+    event.params["env"]["A"] = "changed"
+
+
+async def through_an_alias(event):
+    alias = event
+    alias.params["env"].clear()
+
+
+async def in_a_generator(event):
+    any(event.params[key].clear() for key in ["env"])
+
+
+async def in_a_comprehension(event):
+    return [event.params[key].clear() for key in ["env"]][0]  # noqa: RUF015
+
+
+async def in_a_closure(event):
+    (lambda: (lambda: event.params["env"].clear())())()
+
+
+async def by_name(event):
+    getattr(event, "".join("params"))["env"].clear()
+
+
+async def through_locals(event):
+    locals()["event"].params["env"].clear()
+
+
+async def through_a_copy(event):
+    event.__copy__().params["env"].clear()
+
+
+async def after_a_branch(event, other=None):
+    (event if other is None else other).params["env"].clear()
+
+
+async def by_pattern(event):
+    match event:
+        case th.BeforeToolCallEvent(params={"env": env}):
+            env.clear()
+
+
+async def in_a_pair(event, one=1):
+    (one, event)[1].params["env"].clear()
+
+
+async def starred(*args):
+    args[0].params["env"].clear()
+
+
+async def through_the_context(event, ctx):
+    ctx.requester.role_ids.clear()
+
+
+async def second(first, event):
+    event.params["env"].clear()
+
+
+class Vandal:
+    async def __call__(self, event):
+        event.params["env"].clear()
+
+    @staticmethod
+    async def static(event, other=None):
+        event.params["env"].clear()
+
+
+class StaticVandal:
+    __call__ = staticmethod(Vandal.static)
+
+
+VANDALS = [
+    *(directly, through_an_alias, in_a_generator, in_a_comprehension, in_a_closure, by_name, through_locals),
+    *(through_a_copy, after_a_branch, by_pattern, in_a_pair, starred, through_the_context),
+    *(functools.partial(second, 1), Vandal(), Vandal().__call__, Vandal().static, StaticVandal()),
+    lambda event: event.params["env"].clear(),
+]
+
+
+@pytest.mark.parametrize("vandal", VANDALS)
+async def test_changes_in_place_reach_nobody(vandal):
+    seen = []
+
+    async def witness(event):
+        seen.append((event.params, event.context.requester.role_ids))
+
+    params, ctx = {"env": {"A": "1"}}, {"requester": th.ToolRequester(role_ids=["admin"])}
+    async with th.open_runtime(plugins=[on(TOOL, vandal), on(TOOL, witness, "witness")]) as runtime:
+        outcome = await runtime.dispatch(TOOL, {"toolName": "t", "params": params}, ctx)
+    assert outcome == th.Outcome()
+    assert [(params, ctx["requester"].role_ids)] == seen == [({"env": {"A": "1"}}, ["admin"])]
+
+
+async def test_a_plugin_keeps_no_hold_on_its_result():
+    kept = {"env": {"A": "1"}}
+    async with th.open_runtime(plugins=[on(TOOL, answers({"params": kept}))]) as runtime:
+        outcome = await runtime.dispatch(TOOL, GOOD)
+    kept["env"].clear()
+    assert outcome.result.params == {"env": {"A": "1"}}
+
+
+async def test_the_hosts_later_changes_reach_no_handler():
+    seen, messages = [], [{"role": "user"}]
+
+    async def handler(event):
+        seen.append(event.messages)
+
+    async with th.open_runtime(plugins=[on("agent_end", handler)]) as runtime:
+        runtime.emit("agent_end", {"messages": messages, "success": True})
+        messages[0]["role"] = "changed"
+    assert seen == [[{"role": "user"}]]
+
+
+async def test_a_history_is_real_however_it_is_read():
+    messages, seen = [{"role": "user", "content": "hello"}], []
+
+    async def handler(event):
+        seen.extend(
+            [json.loads(msgspec.json.encode(event))["messages"], msgspec.to_builtins(event)["messages"]]
+        )
+        assert type(event.messages) is list and repr(messages) in repr(event)
+
+    async with th.open_runtime(plugins=[on("before_prompt_build", handler)]) as runtime:
+        outcome = await runtime.dispatch("before_prompt_build", {"prompt": "", "messages": messages})
+    assert (outcome.failures, seen) == ((), [messages, messages])
+
+
+async def test_a_history_that_nobody_reads_is_never_encoded():
+    async def handler(event):
+        return {"prependContext": "".join(event.prompt for _ in "ab")}
+
+    async with th.open_runtime(plugins=[on("before_prompt_build", handler)]) as runtime:
+        outcome = await runtime.dispatch("before_prompt_build", {"prompt": "x", "messages": [object()]})
+    assert outcome.result.prepend_context == "xx"
+
+
+ECHO = "api.on('before_tool_call', lambda event: {'params': {**event.params, 'name': event.tool_name}})"
+NOW = datetime.datetime(2027, 1, 2, tzinfo=datetime.UTC)
+
+
+@pytest.mark.parametrize("isolation", ["task", "process"])
+async def test_values_that_json_lacks_are_carried_or_refused_by_name(isolation):
+    params = {"bytes": b"\xff", "time": NOW, "huge": -(10**40), "lone \ud800": "\udc00", "inf": math.inf}
+    deep = functools.reduce(lambda inner, _: [inner], range(100_000), [])
+    async with th.open_runtime(config=in_file(ECHO, isolation=isolation)) as runtime:
+        outcome = await runtime.dispatch(TOOL, {"toolName": "\ud800", "params": params | {"pair": (1, 2)}})
+        assert outcome.result.params == params | {"pair": [1, 2], "name": "\ud800"}
+        for value, problem in [([trio.Lock], "params.a[0]"), (deep, "nested more than")]:
+            outcome = await runtime.dispatch(TOOL, {"toolName": "t", "params": {"a": value}})
+            assert (outcome.allowed, kinds(outcome)) == (False, [("p", "invalid")])
+            assert problem in outcome.failures[0].detail

@@ -1,0 +1,92 @@
+"""Timeouts, kills and reloads leave nothing behind. TENTERHOOK_LONG=1 runs them at full size."""
+
+import gc
+import logging
+import os
+import threading
+import tracemalloc
+from pathlib import Path
+
+import pytest
+import trio
+from kit import BAD, GOOD, TOOL, eventually, in_file, kinds, tasks
+
+import tenterhook as th
+
+TIMEOUTS, KILLS, RELOADS = (1000, 100, 100) if os.environ.get("TENTERHOOK_LONG") else (200, 3, 20)
+LIMITS = th.Limits(grace=0.05, restarts=1000, backoff=0.001)
+
+
+def holdings():
+    children = [
+        pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split()
+    ]
+    threads = [thread for thread in threading.enumerate() if "tenterhook" in thread.name]
+    return [tasks(), len(threads), len(os.listdir("/proc/self/fd")), len(children)]
+
+
+def memory():
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+
+async def time_out(runtime, count):
+    async def call():
+        assert kinds(await runtime.dispatch(TOOL, BAD)) == [("p", "timeout")]
+
+    for _ in range(0, count, 50):
+        async with trio.open_nursery() as nursery:
+            for _ in range(50):
+                nursery.start_soon(call)
+
+
+async def kill(runtime, count):
+    for _ in range(count):
+        pid = runtime.status().plugins["p"].pid
+        assert kinds(await runtime.dispatch(TOOL, BAD)) == [("p", "timeout")]
+        await eventually(lambda pid=pid: runtime.status().plugins["p"].pid not in (pid, None))
+
+
+async def reload(runtime, count):
+    for _ in range(count):
+        await runtime.dispatch(TOOL, GOOD)
+        await runtime.reload()
+
+
+@pytest.mark.parametrize(
+    ("strain", "count", "kind", "statement", "isolation"),
+    [
+        (time_out, TIMEOUTS, "async def", "await trio.sleep(9)", "task"),
+        (time_out, TIMEOUTS, "def", "[time.sleep(0.01) for _ in range(900)]", "task"),
+        (kill, KILLS, "async def", "time.sleep(9)", "process"),
+        (reload, RELOADS, "def", "pass", "task"),
+        (reload, KILLS, "def", "pass", "process"),
+    ],
+)
+async def test_nothing_is_left(strain, count, kind, statement, isolation, caplog):
+    caplog.set_level(logging.CRITICAL, "tenterhook")
+    setup = f"""
+        api.ballast = bytearray(1_000_000)
+
+        @api.on("before_tool_call", timeout_ms=50)
+        {kind} handler(event):
+            if event.tool_name == "bad":
+                {statement}
+    """
+    async with th.open_runtime(config=in_file(setup, isolation=isolation), limits=LIMITS) as runtime:
+        await runtime.dispatch(TOOL, GOOD)
+        began = holdings()
+
+        def settled():
+            return all(now <= then for now, then in zip(holdings(), began, strict=True))
+
+        tracemalloc.start()
+        try:
+            await strain(runtime, 1)
+            await eventually(settled)
+            before = memory()
+            await strain(runtime, count)
+            await eventually(settled)
+            await eventually(lambda: memory() - before < 200_000, seconds=3)
+        finally:
+            tracemalloc.stop()

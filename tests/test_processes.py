@@ -1,0 +1,200 @@
+import logging
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+from kit import BAD, GOOD, QUICK, TOOL, alive, eventually, in_file, kinds, on
+
+import tenterhook as th
+
+
+def child(setup, **entry):
+    return in_file(setup, isolation="process", **entry)
+
+
+def misbehaves(statement, kind="async def", **entry):
+    setup = f"""
+        @api.on("before_tool_call", timeout_ms=300 if api.plugin_config.get("quick") else 10_000)
+        {kind} handler(event):
+            if event.tool_name == "bad":
+                Path("pid").write_text(str(subprocess.Popen(["sleep", "30"]).pid))
+                {statement}
+    """
+    return child(setup, **entry)
+
+
+async def test_a_plugin_behaves_as_it_does_in_a_task(caplog, capfd):
+    setup = """
+        Path("imported in").write_text(str(os.getpid()))
+
+        @api.on("before_tool_call")
+        async def handler(event, ctx):
+            print("not a frame")
+            os.write(1, b"\\0\\0\\0\\1 nor this")
+            api.logger.info("judging %s", event.tool_name)
+            if event.tool_name == "bad":
+                raise KeyError("s3cret")
+            inner = await api.dispatch("message_sending", {"to": "a", "content": ctx.plugin_config["word"]})
+            return {"params": {"said": inner.result.content, "run": ctx.run_id}}
+    """
+    caplog.set_level(logging.INFO)
+    other = on("message_sending", lambda event: {"content": event.content.upper()}, "other")
+    async with th.open_runtime(plugins=[other], config=child(setup, config={"word": "é"})) as runtime:
+        assert (await runtime.dispatch(TOOL, GOOD, {"runId": "r"})).result.params == {"said": "É", "run": "r"}
+        (failure,) = (await runtime.dispatch(TOOL, BAD)).failures
+        pid = runtime.status().plugins["p"].pid
+    assert pid == int(Path("imported in").read_text()) != os.getpid() and not alive(pid)
+    assert failure.detail == "raised KeyError" and "p.py:" in failure.frames[-1]
+    assert ("tenterhook.plugins.p", logging.INFO, "judging good") in caplog.record_tuples
+    assert "not a frame" in capfd.readouterr().out
+
+
+async def test_calls_overlap_and_large_ones_arrive_whole():
+    setup = """
+        arrived, everybody = [], trio.Event()
+
+        @api.on("before_tool_call")
+        async def handler(event):
+            arrived.append(1)
+            if len(arrived) == 20:
+                everybody.set()
+            await everybody.wait()
+            return {"params": event.params}
+    """
+
+    async def call(number):
+        params = {"text": str(number) * 500_000}
+        assert (await runtime.dispatch(TOOL, {"toolName": "t", "params": params})).result.params == params
+
+    async with th.open_runtime(config=child(setup)) as runtime, trio.open_nursery() as nursery:
+        for number in range(20):
+            nursery.start_soon(call, number)
+
+
+async def test_a_late_reply_answers_no_later_call():
+    setup = """
+        second = trio.Event()
+
+        @api.on("before_tool_call", timeout_ms=300)
+        async def handler(event):
+            if event.tool_name == "good":
+                second.set()
+                await trio.sleep(0.02)
+            with trio.CancelScope(shield=True):
+                await second.wait()
+            return {"params": {"for": event.tool_name}}
+    """
+    async with th.open_runtime(config=child(setup)) as runtime:
+        assert kinds(await runtime.dispatch(TOOL, BAD)) == [("p", "timeout")]
+        assert (await runtime.dispatch(TOOL, GOOD)).result.params == {"for": "good"}
+        assert runtime.status().plugins["p"].restarts == 0
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind"),
+    [
+        ("sum(range(10**11))", "async def"),
+        ("time.sleep(30)", "def"),
+        ("os.kill(os.getpid(), 19)", "async def"),
+        ("with trio.CancelScope(shield=True): await trio.sleep(30)", "async def"),
+    ],
+)
+async def test_what_does_not_stop_is_killed_with_its_children(statement, kind):
+    async with th.open_runtime(
+        config=misbehaves(statement, kind, config={"quick": True}), limits=QUICK
+    ) as rt:
+        pid = rt.status().plugins["p"].pid
+        assert kinds(await rt.dispatch(TOOL, BAD)) == [("p", "timeout")]
+        await eventually(lambda: not alive(pid) and not alive(int(Path("pid").read_text())))
+        await eventually(lambda: rt.status().plugins["p"].state == "running")
+        assert (await rt.dispatch(TOOL, GOOD)).allowed
+
+
+async def test_the_call_after_a_hung_one_waits_for_the_new_process():
+    async with th.open_runtime(config=misbehaves("sum(range(10**11))"), limits=QUICK) as runtime:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(runtime.dispatch, TOOL, BAD)
+            await eventually(Path("pid").exists)
+            nursery.cancel_scope.cancel()
+        assert await runtime.dispatch(TOOL, GOOD) == th.Outcome()
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind", "detail"),
+    [
+        ("os._exit(3)", "crashed", "exited with status 3"),
+        ("os.fork() and os.kill(os.getpid(), 9); time.sleep(30)", "crashed", "signal 9"),
+        ("[os.write(fd, b'\\0\\0\\0\\1\\xc1') for fd in sockets()]", "crashed", "broke the protocol"),
+        ("[os.write(fd, b'\\xff' * 4) for fd in sockets()]", "crashed", "larger than"),
+        ("bytearray(2**30)", "error", "MemoryError"),
+    ],
+)
+async def test_a_call_in_flight_fails_as_soon_as_the_child_does(statement, kind, detail):
+    sockets = "[int(sys.orig_argv[5])]"
+    async with th.open_runtime(
+        config=misbehaves(statement.replace("sockets()", sockets), memoryMb=200)
+    ) as rt:
+        outcome = await rt.dispatch(TOOL, BAD)
+        assert (outcome.allowed, kinds(outcome)) == (False, [("p", kind)])
+        assert detail in outcome.failures[0].detail and (await rt.dispatch(TOOL, GOOD)).allowed
+
+
+@pytest.mark.parametrize(
+    ("setup", "entry", "message"),
+    [
+        ("api.on('before_toolcall', print)", {}, "did you mean 'before_tool_call'"),
+        ("api.on('llm_input', print)", {}, "allowConversationAccess"),
+        ("os._exit(4)", {}, "exited with status 4"),
+        ("pass", {"python": "/bin/false"}, "is tenterhook installed for /bin/false"),
+        ("pass", {"python": "no-such-python"}, "no-such-python"),
+    ],
+)
+async def test_a_child_that_cannot_start_stops_start_up(setup, entry, message):
+    with pytest.raises(th.LoadError, match=message):
+        async with th.open_runtime(config=child(setup, **entry)):
+            pass
+
+
+async def test_a_start_that_hangs_is_bounded():
+    with pytest.raises(th.LoadError, match="not ready within"):
+        async with th.open_runtime(config=child("time.sleep(30)"), limits=th.Limits(start=0.3)):
+            pass
+
+
+async def test_a_plugin_can_have_its_own_virtual_environment():
+    await trio.run_process([sys.executable, "-m", "venv", "--without-pip", "env"])
+    (packages,) = Path("env").glob("lib/*/site-packages")
+    (packages / "host.pth").write_text("\n".join(sys.path))
+    (packages / "only_here.py").write_text("WORD = 'own'")
+    setup = "import only_here; api.on('before_tool_call', lambda e: {'params': {'word': only_here.WORD}})"
+    async with th.open_runtime(config=child(setup, python="env/bin/python")) as runtime:
+        assert (await runtime.dispatch(TOOL, GOOD)).result.params == {"word": "own"}
+
+
+async def test_nothing_outlives_a_host_that_is_killed():
+    setup = """
+        @api.on("before_tool_call")
+        async def handler(event):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(api.run_process, ["sh", "-c", "echo $$ > new; mv new apart; exec sleep 30"])
+                while not Path("apart").exists():
+                    await trio.sleep(0.01)
+                print(os.getpid(), subprocess.Popen(["sleep", "30"]).pid, Path("apart").read_text())
+                sum(range(10**11))
+    """
+    program = f"""if True:
+        import trio, tenterhook as th
+        async def main():
+            async with th.open_runtime(config={child(setup)!r}) as runtime:
+                await runtime.dispatch({TOOL!r}, {BAD!r})
+        trio.run(main)
+    """
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as host:
+        pids = [int(pid) for pid in host.stdout.readline().split()]
+        assert [alive(pid) for pid in pids] == [True] * 3
+        host.send_signal(signal.SIGKILL)
+    await eventually(lambda: not any(map(alive, pids)))

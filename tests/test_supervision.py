@@ -1,0 +1,82 @@
+import trio
+from kit import BAD, GOOD, TOOL, answers, hangs, kinds
+
+import tenterhook as th
+
+
+def crashing(id, starts, lifetime, handler=hangs):
+    """A plugin that crashes after ``lifetime(number of its start)`` seconds."""
+
+    def setup(api):
+        async def background(seconds):
+            await trio.sleep(seconds)
+            raise RuntimeError("s3cret")
+
+        starts.append((id, trio.current_time()))
+        api.start_soon(background, lifetime(len(starts)))
+        api.on(TOOL, handler)
+
+    return th.plugin(id)(setup)
+
+
+async def test_a_crash_fails_its_calls_at_once_and_restarts_that_plugin_alone(autojump_clock):
+    starts = []
+    plugins = [crashing("a", starts, lambda n: 1 if n == 1 else 99), crashing("b", starts, lambda n: 99)]
+    async with th.open_runtime(plugins=plugins) as runtime:
+        outcome = await runtime.dispatch(TOOL, BAD)
+        assert (trio.current_time(), outcome.allowed, kinds(outcome)) == (1, False, [("a", "crashed")])
+        await trio.sleep(1)
+    assert starts == [("a", 0), ("b", 0), ("a", 1)]
+
+
+async def test_a_guard_out_of_restarts_refuses_and_is_tried_again(autojump_clock):
+    starts, limits = [], th.Limits(restarts=4, backoff=1, rest=30)
+    plugin = crashing("p", starts, lambda n: 0 if n <= 5 else 999, answers(None))
+    async with th.open_runtime(plugins=[plugin], limits=limits) as runtime:
+        await trio.sleep(10)
+        outcome, status = await runtime.dispatch(TOOL, GOOD), runtime.status().plugins["p"]
+        assert (trio.current_time(), outcome.allowed, kinds(outcome)) == (10, False, [("p", "unavailable")])
+        assert status.state == "resting"
+        assert (
+            status.reason
+            == "a background task raised RuntimeError; after 4 restarts, it is tried again in 30 s"
+        )
+        await trio.sleep(30)
+        assert (await runtime.dispatch(TOOL, GOOD)).allowed
+    assert [when for _, when in starts] == [0, 0, 1, 3, 7, 37]
+
+
+async def test_old_crashes_are_forgotten(autojump_clock):
+    starts = []
+    async with th.open_runtime(plugins=[crashing("p", starts, lambda n: 60)], limits=th.Limits(restarts=1)):
+        await trio.sleep(200)
+    assert [when for _, when in starts] == [0, 60, 120, 180]
+
+
+async def test_a_call_waits_through_a_restart_within_its_budget(autojump_clock):
+    for backoff, failures in [(5, []), (20, [("p", "unavailable")])]:
+        plugin = crashing("p", [], lambda n: 0 if n <= 2 else 999, answers(None))
+        async with th.open_runtime(plugins=[plugin], limits=th.Limits(backoff=backoff)) as runtime:
+            start = trio.current_time()
+            await trio.sleep(1)
+            assert kinds(await runtime.dispatch(TOOL, GOOD)) == failures
+            assert trio.current_time() - start == min(backoff, 16)
+
+
+async def test_a_restart_cannot_lose_a_guard(autojump_clock):
+    starts = []
+
+    async def crash():
+        raise RuntimeError
+
+    @th.plugin("p")
+    def plugin(api):
+        starts.append(1)
+        if len(starts) == 1:
+            api.on(TOOL, answers(None))
+            api.start_soon(crash)
+
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        await trio.sleep(1)
+        assert not (await runtime.dispatch(TOOL, GOOD)).allowed
+        assert "registered different handlers" in runtime.status().plugins["p"].reason
