@@ -1,0 +1,205 @@
+"""Approval requests, and the `allow-always` answers that are remembered.
+
+A request's `resolution` is written once, under one lock, and whoever writes it has decided. Approvals come
+at a person's pace, so one lock for all of them costs nothing and can't deadlock.
+"""
+
+import hashlib
+from collections.abc import Collection, Container, Sequence
+from functools import cache
+
+import msgspec
+from msgspec.structs import replace
+
+from tenterhook_protocol._approvals import KINDS, ApprovalError, ApprovalRequest
+from tenterhook_protocol._shapes import ApprovalResolution
+from tenterhook_protocol._wire import pack, unpack
+
+from ._store import Table, Tx
+
+#: The topic that is signalled for new requests. An answer is signalled on the topic that its `call` names.
+ASKED = "approvals"
+
+UNKNOWN = "unknown or expired approval id"
+
+_REPEATS_MS = 15_000
+_KEPT_MS = 60_000
+
+TABLES = (
+    # `body` holds the params, so it is dropped as soon as there is a resolution.
+    Table(
+        "approvals",
+        "id TEXT PRIMARY KEY, call TEXT NOT NULL, owner TEXT NOT NULL, asked_ms BIGINT NOT NULL,"
+        " position BIGINT NOT NULL, expires_ms BIGINT NOT NULL, offered TEXT NOT NULL, body BYTEA,"
+        " awaits_showing BIGINT NOT NULL, resolution TEXT, resolved_ms BIGINT",
+        indexes=("call", "expires_ms", "resolution"),
+        transient=True,
+    ),
+    # Written with the request and granted by the answer, so a reset in between leaves nothing to grant.
+    Table(
+        "grants",
+        "id TEXT PRIMARY KEY, session_key TEXT NOT NULL, plugin TEXT NOT NULL, digest BYTEA NOT NULL,"
+        " body BYTEA NOT NULL, granted_ms BIGINT",
+        indexes=("session_key", "plugin", "digest"),
+        per_session=True,
+        per_plugin=True,
+    ),
+)
+
+
+def add(
+    tx: Tx, call: str, position: int, requests: Sequence[ApprovalRequest], *, awaits_showing: bool
+) -> list[ApprovalRequest]:
+    """Store one call's requests, and return copies of them as approvers will see them."""
+    tx.lock(ASKED)
+    _sweep(tx)
+    stored = []
+    for number, request in enumerate(requests, position):
+        expires_ms = tx.now + request.timeout_ms
+        body = pack(replace(request, expires_at_ms=expires_ms))
+        tx.run(
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+            *(request.id, call, tx.owner, tx.now, number, expires_ms),
+            *(" ".join(request.allowed_decisions), body, int(awaits_showing)),
+        )
+        if can_be_remembered(request):
+            tx.run(
+                "INSERT INTO grants VALUES (?, ?, ?, ?, ?, NULL)",
+                *(request.id, request.session_key, request.plugin_id or "", _digest(request), body),
+            )
+        stored.append(_read(body))
+    tx.signal(ASKED)
+    return stored
+
+
+def pending(tx: Tx, known: Container[str] = ()) -> tuple[dict[str, ApprovalRequest | None], list[str]]:
+    """Return the open requests by id, oldest first, and the ids of those that wait to be `shown`.
+
+    Requests that the caller already knows come back as None.
+    """
+    rows = _open(tx)
+    requests: dict[str, ApprovalRequest | None] = {}
+    for id, _ in rows:
+        if id in known:
+            requests[id] = None
+        elif row := tx.one("SELECT body FROM approvals WHERE id = ? AND body IS NOT NULL", id):
+            requests[id] = _read(row[0])
+    return requests, [id for id, awaits_showing in rows if awaits_showing and id in requests]
+
+
+def shown(tx: Tx, ids: Collection[str]) -> None:
+    tx.lock(ASKED)
+    for id in ids:
+        tx.run("UPDATE approvals SET awaits_showing = 0 WHERE id = ? AND resolution IS NULL", id)
+
+
+def answer(tx: Tx, prefix: str, decision: ApprovalResolution, kinds: Container[str] = KINDS) -> str:
+    """Decide the one request of these `kinds` that `prefix` names, and return its whole id."""
+    tx.lock(ASKED)
+    rows = tx.all("SELECT id, resolution FROM approvals WHERE resolved_ms > ?", tx.now - _REPEATS_MS)
+    recent = {row[0]: row[1] for row in rows}
+    # Answered requests count too, or a repeated answer would fall on the next request with that prefix.
+    named = [id for id in (*(id for id, _ in _open(tx)), *recent) if _names(prefix, id, kinds)]
+    if len(named) != 1:
+        raise ApprovalError(UNKNOWN)
+    (id,) = named
+    if id not in recent:
+        ((offered,),) = tx.all("SELECT offered FROM approvals WHERE id = ?", id)
+        if decision not in offered.split():
+            raise ApprovalError(f"{decision} was not offered; answer with {' or '.join(offered.split())}")
+        _resolve(tx, id, decision)
+    elif recent[id] in ("timeout", "cancelled"):
+        raise ApprovalError(UNKNOWN)
+    elif recent[id] != decision:
+        raise ApprovalError("approval already resolved")
+    return str(id)
+
+
+def close(tx: Tx, ids: Collection[str], resolution: ApprovalResolution) -> None:
+    """End those of these requests that nobody has answered."""
+    tx.lock(ASKED)
+    for id in ids:
+        _resolve(tx, id, resolution)
+
+
+def resolutions(tx: Tx, call: str) -> dict[str, tuple[ApprovalResolution | None, bool]]:
+    """Return how each of a call's requests ended, if it has, and whether it still waits to be shown."""
+    rows = tx.all("SELECT id, resolution, awaits_showing FROM approvals WHERE call = ?", call)
+    return {id: (resolution, bool(awaits_showing)) for id, resolution, awaits_showing in rows}
+
+
+def can_be_remembered(request: ApprovalRequest) -> bool:
+    return bool(request.session_key) and "allow-always" in request.allowed_decisions
+
+
+def is_remembered(tx: Tx, request: ApprovalRequest) -> bool:
+    return bool(tx.one("SELECT 1 FROM grants WHERE digest = ? AND granted_ms IS NOT NULL", _digest(request)))
+
+
+def remembered(tx: Tx, session_key: str | None) -> list[ApprovalRequest]:
+    where, args = ("", ()) if session_key is None else ("AND session_key = ?", (session_key,))
+    rows = tx.all(f"SELECT body FROM grants WHERE granted_ms IS NOT NULL {where} ORDER BY granted_ms", *args)
+    return [_read(body) for (body,) in rows]
+
+
+def revoke(tx: Tx, id: str) -> bool:
+    tx.lock(ASKED)
+    # By digest, because the same call may have been asked about, and granted, twice at once.
+    same = "digest = (SELECT digest FROM grants WHERE id = ?)"
+    return tx.run(f"DELETE FROM grants WHERE granted_ms IS NOT NULL AND {same}", id) > 0
+
+
+def has_session(tx: Tx, session_key: str) -> bool:
+    return tx.one("SELECT 1 FROM grants WHERE session_key = ? LIMIT 1", session_key) is not None
+
+
+def forget_session(tx: Tx, session_key: str) -> None:
+    tx.run("DELETE FROM grants WHERE session_key = ?", session_key)
+
+
+def _open(tx: Tx) -> list[tuple[str, int]]:
+    rows = tx.all(
+        "SELECT id, awaits_showing, owner FROM approvals WHERE resolution IS NULL AND expires_ms > ?"
+        " ORDER BY asked_ms, position",
+        tx.now,
+    )
+    alive = cache(tx.alive)
+    return [(id, awaits_showing) for id, awaits_showing, owner in rows if alive(owner)]
+
+
+def _names(prefix: str, id: str, kinds: Container[str]) -> bool:
+    kind, _, unique = id.partition(":")
+    return bool(prefix) and kind in kinds and (id.startswith(prefix) or unique.startswith(prefix))
+
+
+def _resolve(tx: Tx, id: str, resolution: ApprovalResolution) -> None:
+    row = tx.one(
+        "UPDATE approvals SET resolution = ?, resolved_ms = ?, body = NULL"
+        " WHERE id = ? AND resolution IS NULL RETURNING call",
+        *(resolution, tx.now, id),
+    )
+    if row is None:
+        return
+    if resolution == "allow-always":
+        tx.run("UPDATE grants SET granted_ms = ? WHERE id = ?", tx.now, id)
+    else:
+        tx.run("DELETE FROM grants WHERE id = ?", id)
+    tx.signal(row[0])
+
+
+def _sweep(tx: Tx) -> None:
+    for (id,) in tx.all("DELETE FROM approvals WHERE expires_ms < ? RETURNING id", tx.now - _KEPT_MS):
+        tx.run("DELETE FROM grants WHERE id = ? AND granted_ms IS NULL", id)
+
+
+def _digest(request: ApprovalRequest) -> bytes:
+    call = (request.session_key, request.session_id, request.plugin_id, request.tool_name, request.params)
+    try:
+        data = msgspec.msgpack.encode(call, order="sorted")
+    except (TypeError, ValueError, OverflowError):
+        data = pack(call)  # The order of keys now counts, which at worst asks again.
+    return hashlib.sha256(data).digest()
+
+
+def _read(body: bytes) -> ApprovalRequest:
+    return msgspec.convert(unpack(body), ApprovalRequest)

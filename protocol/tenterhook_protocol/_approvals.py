@@ -1,0 +1,142 @@
+"""What an approver is shown, and what the host is told about a tool call."""
+
+import unicodedata
+from typing import Any, Literal, get_args
+
+from ._contexts import ToolContext
+from ._errors import HostError
+from ._message import Message
+from ._outcome import Failure
+from ._shapes import Approval, ApprovalDecision, ApprovalScope
+
+ApprovalKind = Literal["plugin", "exec"]
+
+KINDS: tuple[ApprovalKind, ...] = get_args(ApprovalKind)
+DECISIONS: tuple[ApprovalDecision, ...] = get_args(ApprovalDecision)
+
+_DEFAULT_TIMEOUT_MS, _MAX_TIMEOUT_MS = 120_000, 600_000
+_MAX_TITLE, _MAX_DESCRIPTION = 80, 512
+
+# Controls, direction overrides, surrogates and line separators: what a display obeys instead of showing.
+_OBEYED = ("Cc", "Cf", "Cs", "Zl", "Zp")
+# Persian, Indic scripts and emoji are spelled with these.
+_JOINERS = "\u200c\u200d"
+
+
+class ApprovalError(HostError):
+    """An answer was not taken: the id is unknown, it came too late, or that decision was not offered."""
+
+
+class ApprovalRequest(Message):
+    """One question for a person.
+
+    `title`, `description` and `str(request)` are safe to print. `params` are exactly what will run.
+    """
+
+    id: str
+    kind: ApprovalKind
+    plugin_id: str | None
+    title: str
+    description: str
+    severity: Literal["info", "warning", "critical"]
+    allowed_decisions: tuple[ApprovalDecision, ...]
+    tool_name: str
+    params: Any
+    timeout_ms: int
+    expires_at_ms: int | None = None
+    scope: ApprovalScope | None = None
+    session_key: str | None = None
+    session_id: str | None = None
+    agent_id: str | None = None
+    run_id: str | None = None
+    tool_call_id: str | None = None
+    channel_id: str | None = None
+
+    def __str__(self) -> str:
+        # Quoted, so that no line of the description can pass for one of ours.
+        lines = [f"[{self.severity}] {self.title}", *(f"> {line}" for line in self.description.splitlines())]
+        lines.append(f"tool: {self.tool_name!r}")
+        lines.append(f"params: {self.params!r}")
+        lines.append(f"asked by: {self.plugin_id!r}" if self.plugin_id else "asked by: the host")
+        return "\n".join(lines)
+
+
+class ToolVerdict(Message):
+    """Whether a tool may run, and with what. It is true if so."""
+
+    allowed: bool
+    params: Any = None
+    """What to run the tool with."""
+    reason: str | None = None
+    """Why it may not run, in words meant for the model."""
+    decided_by: str | None = None
+    """The plugin that blocked the call, or whose request was not granted."""
+    failures: tuple[Failure, ...] = ()
+    owed: tuple[ApprovalRequest, ...] = ()
+    """After ``wait=False``, the requests that are all that stands in the call's way."""
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+    @property
+    def refusal(self) -> dict[str, Any] | None:
+        """The tool result that stands in for a call that may not run."""
+        if self.allowed:
+            return None
+        return {
+            "content": [{"type": "text", "text": self.reason}],
+            "details": {
+                "status": "blocked",
+                "deniedReason": "plugin-before-tool-call",
+                "reason": self.reason,
+            },
+        }
+
+
+class ToolRun(ToolVerdict):
+    """A verdict, and what the tool returned if it ran."""
+
+    result: Any = None
+
+    @property
+    def ran(self) -> bool:
+        """Whether the tool ran."""
+        return self.allowed
+
+
+def make_request(
+    unique: str, plugin: str | None, approval: Approval, tool_name: str, params: Any, ctx: ToolContext
+) -> ApprovalRequest:
+    """Return the question that `approval` puts, with its defaults. `plugin` is None for the host's own."""
+    kind: ApprovalKind = "exec" if plugin is None else "plugin"
+    offered = DECISIONS if approval.allowed_decisions is None else (*approval.allowed_decisions, "deny")
+    timeout_ms = approval.timeout_ms or 0
+    return ApprovalRequest(
+        id=f"{kind}:{unique}",
+        kind=kind,
+        plugin_id=plugin,
+        title=_for_display(approval.title, _MAX_TITLE, keep=_JOINERS),
+        description=_for_display(
+            approval.description.replace("\r\n", "\n"), _MAX_DESCRIPTION, keep=_JOINERS + "\n\t"
+        ),
+        severity=approval.severity or "warning",
+        allowed_decisions=tuple(decision for decision in DECISIONS if decision in offered),
+        tool_name=tool_name,
+        params=params,
+        timeout_ms=int(min(timeout_ms, _MAX_TIMEOUT_MS)) if timeout_ms >= 1 else _DEFAULT_TIMEOUT_MS,
+        scope=approval.scope,
+        session_key=ctx.session_key or ctx.session_id,
+        session_id=ctx.session_id,
+        agent_id=ctx.agent_id,
+        run_id=ctx.run_id,
+        tool_call_id=ctx.tool_call_id,
+        channel_id=ctx.channel_id,
+    )
+
+
+def _for_display(text: str, limit: int, keep: str) -> str:
+    shown = "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in _OBEYED and char not in keep else char
+        for char in text[: limit + 1]
+    )
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
