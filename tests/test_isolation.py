@@ -141,6 +141,20 @@ async def test_a_history_is_real_however_it_is_read():
     assert (outcome.failures, seen) == ((), [messages, messages])
 
 
+async def test_a_long_history_is_each_readers_own():
+    messages = [{"role": "user", "content": "x" * 10_000}]
+
+    async def handler(event, ctx):
+        event.messages.append(ctx.run_id)
+        return {"prependContext": f"{event.prompt} {type(event.messages).__name__} {event.messages[1:]}"}
+
+    async with th.open_runtime(plugins=[on("before_prompt_build", handler, id) for id in "ab"]) as runtime:
+        outcome = await runtime.dispatch(
+            "before_prompt_build", {"prompt": "p", "messages": messages}, {"runId": "r"}
+        )
+    assert (outcome.result.prepend_context, len(messages)) == ("p list ['r']\n\np list ['r']", 1)
+
+
 async def test_a_history_that_nobody_reads_is_never_encoded():
     async def handler(event):
         return {"prependContext": "".join(event.prompt for _ in "ab")}

@@ -214,7 +214,9 @@ async def test_a_denied_permission_leaves_the_handler_out(permission):
 @pytest.mark.parametrize("isolation", ["task", "process"])
 async def test_the_legacy_hook_is_served_within_permissions(isolation):
     setup = """
-        api.on('before_agent_start', lambda e: {'modelOverride': repr((e.prompt, e.messages)), 'systemPrompt': 'x'})
+        @api.on("before_agent_start")
+        def handler(event):
+            return {"modelOverride": repr((event.prompt, event.messages)), "systemPrompt": "x"}
     """
     config = in_file(setup, isolation=isolation, hooks={"allowPromptInjection": False})
     async with th.open_runtime(config=config) as runtime:

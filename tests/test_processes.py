@@ -180,7 +180,7 @@ async def test_nothing_outlives_a_host_that_is_killed():
         @api.on("before_tool_call")
         async def handler(event):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(api.run_process, ["sh", "-c", "echo $$ > new; mv new apart; exec sleep 30"])
+                nursery.start_soon(api.run_process, ["sh", "-c", "echo $$ > a; mv a apart; exec sleep 30"])
                 while not Path("apart").exists():
                     await trio.sleep(0.01)
                 print(os.getpid(), subprocess.Popen(["sleep", "30"]).pid, Path("apart").read_text())

@@ -25,7 +25,8 @@ async def step_into(nursery, fn):
 
     loop = Loop()
     task = loop.spawn(nursery, main, "stepped")
-    assert not loop.step(task, contextvars.copy_context(), task.coro.send, None)
+    context = contextvars.copy_context()
+    loop.suspend(task, context, loop.step(task, context, task.coro.send, None))
     return task
 
 

@@ -14,12 +14,13 @@ from msgspec.structs import astuple, replace
 
 from ._errors import HostError, InvalidMessage
 from ._hook import Hook
-from ._wire import pack, unpacker
+from ._wire import pack, unpack, unpacker
 
 Decoders = tuple[tuple[str, Callable[[bytes], Any]], ...]
 
 # Filled for each handler by its own actor, and so never sent.
 _PERSONAL = ("context", "plugin_config")
+_BULKY = 4096
 _SCALARS = (
     inspect.NoneType, inspect.BoolType, inspect.IntType, inspect.FloatType, inspect.StrType,
     inspect.BytesType, inspect.LiteralType, inspect.EnumType,
@@ -34,6 +35,8 @@ class Envelope(msgspec.Struct, gc=False):
     parts: dict[str, bytes]
     ctx_parts: dict[str, bytes]
     error: str | None = None
+    #: Some part is large enough to be worth leaving encoded until a handler reads it.
+    bulky: bool = False
 
     def size(self) -> int:
         """Return roughly how many bytes it keeps alive, once detached."""
@@ -49,6 +52,21 @@ class Envelope(msgspec.Struct, gc=False):
         """Return a copy with `blanks` in place of those fields of the event."""
         parts = {name: pack(blanks[name]) if name in blanks else data for name, data in self.parts.items()}
         return replace(self, event=replace(self.event, **blanks), parts=parts)
+
+
+class Unopened:
+    """Stands in for an event whose handler only ever reads its fields, and decodes each one when it does."""
+
+    def __init__(self, envelope: Envelope, copies: Decoders) -> None:
+        self._envelope, self._decoders = envelope, dict(copies)
+
+    def __getattr__(self, name: str) -> Any:
+        event, parts = self._envelope.event, self._envelope.parts
+        value = self._decoders[name](parts[name]) if name in parts else getattr(event, name)
+        return self.__dict__.setdefault(name, value)
+
+    def __repr__(self) -> str:
+        return repr(self._envelope.event)  # For debuggers, which alone can see it.
 
 
 class Packer:
@@ -83,7 +101,9 @@ class Packer:
         try:
             for name, wire_name in self._event_fields:
                 if (value := getattr(event, name)) is not None:
-                    envelope.parts[name] = pack(value, wire_name)
+                    data = envelope.parts[name] = pack(value, wire_name)
+                    if len(data) > _BULKY:
+                        envelope.bulky = True
             for name, wire_name in self._ctx_fields:
                 if (value := getattr(ctx, name)) is not None:
                     envelope.ctx_parts[name] = pack(value, wire_name)
@@ -107,7 +127,7 @@ class Packer:
 def decoders(struct: type, reads: Collection[str] | None) -> Decoders:
     """Return a decoder for each mutable field of `struct` that is among `reads`."""
     return tuple(
-        (name, unpacker(_types(struct)[name])) for name in _blanks(struct) if reads is None or name in reads
+        (name, _decoder(_types(struct)[name])) for name in _blanks(struct) if reads is None or name in reads
     )
 
 
@@ -164,6 +184,22 @@ def _types(struct: Any) -> dict[str, Any]:
 def _blanks(struct: type) -> dict[str, None]:
     """Map each mutable field to None."""
     return {name: None for name, kind in _types(struct).items() if not _frozen(inspect.type_info(kind), ())}
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[bytes], Any]:
+    return unpack if _untyped(inspect.type_info(kind)) else unpacker(kind)
+
+
+def _untyped(kind: inspect.Type) -> bool:
+    """Say whether decoding gives a `kind` with no help, which is a quarter faster."""
+    if isinstance(kind, inspect.UnionType):
+        return all(map(_untyped, kind.types))
+    if isinstance(kind, inspect.ListType):
+        return _untyped(kind.item_type)
+    if isinstance(kind, inspect.DictType):
+        return _untyped(kind.key_type) and _untyped(kind.value_type)
+    return isinstance(kind, inspect.AnyType | inspect.StrType | inspect.NoneType)
 
 
 def _frozen(kind: inspect.Type, within: tuple[type, ...]) -> bool:

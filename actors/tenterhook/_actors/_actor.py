@@ -5,7 +5,6 @@ is withdrawn. The reply never waits for the handler to stop. A call waits throug
 life had started dies with it, so no handler runs twice.
 """
 
-import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 
@@ -19,16 +18,17 @@ from tenterhook_protocol._requests import ON_RESOLUTION, Resolved
 
 from ._call import PENDING, Call, Link, Reply
 from ._faults import BLOCKED
+from ._ledger import Ledger
 from ._life import Life, resolution_token
 from ._links import make_links
 from ._local import LocalLife
-from ._log import Throttle, logger
 from ._mailbox import Mailbox
 from ._plugin import Blueprint
 from ._process import ProcessLife
 from ._site import Site
 from ._status import State
 from ._supervisor import Restarts
+from ._worker import Worker
 
 # A host that dispatches `before_tool_call` by itself may never say how an approval ended.
 _MAX_OWED = 16_384
@@ -49,7 +49,7 @@ class Actor:
         self.life: Life
         self.mailbox = Mailbox(blueprint.entry.concurrency or site.limits.concurrency, site.limits)
         self.restarts = Restarts(site.limits)
-        self.dropped = 0
+        self.ledger = Ledger(site, self.id)
         #: The tokens of `on_resolution` callbacks that have yet to hear, oldest first.
         self.owed: dict[int, None] = {}
         self.loaded, self.ended = trio.Event(), trio.Event()
@@ -58,8 +58,6 @@ class Actor:
         self._scope = trio.CancelScope()
         self._backoff = 0.0
         self._idle = trio.lowlevel.ParkingLot()
-        self._failure_log = Throttle(20, f"failures of plugin {self.id!r}")
-        self._drop_log = Throttle(1, f"dropped events of plugin {self.id!r}")
 
     # For chains.
 
@@ -68,66 +66,46 @@ class Actor:
         link, mailbox = call.link, self.mailbox
         link.calls += 1
         call.deadline = self._now() + link.budget
-        if self._site.tracer is not None:
-            call.end_trace = call.context.run(self._site.tracer.start, link.hook.name, self.id)
-        if link.blanks is not None:
-            call.envelope = call.envelope.without(link.blanks)
-        running = self.state == "running"
-        if (not running or call.callers or call.envelope.error) and (refusal := self._refusal(call)):
+        if refusal := self._admit(call):
             return self._settle(call, refusal)
-        if (
-            running
-            and not mailbox.waiting
-            and len(mailbox.running) < mailbox.concurrency
-            and self.life.responsive
-        ):
-            reply = self.life.start(call)
-            if reply is not PENDING:
-                if (
-                    reply is None
-                    and call.end_trace is None
-                    and self._now() < call.deadline
-                    and not call.interrupted
-                ):
-                    return None
-                return self._settle(call, self._in_time(call, reply))
-            mailbox.running[call] = None
-        else:
-            mailbox.put(call)
-            self._site.courier.soon(self._start_next)
+        if self._ready() and not mailbox.waiting and len(mailbox.running) < mailbox.concurrency:
+            return self.begun(call, self.life.start(call))
+        mailbox.put(call)
+        self._site.courier.soon(self._start_next)
+        self._site.watch(call)
+        return PENDING
+
+    def begun(self, call: Call, reply: Reply) -> Reply:
+        """The rest of `ask`, for a call that the life has been given."""
+        if reply is not PENDING:
+            return self._settle(call, self._in_time(call, reply))
+        self.mailbox.running[call] = None
         self._site.watch(call)
         return PENDING
 
     def tell(self, call: Call) -> None:
         """Take an emitted event, or drop it. Its budget begins when its handler does."""
-        link = call.link
-        if self._site.tracer is not None:
-            call.end_trace = call.context.run(self._site.tracer.start, link.hook.name, self.id)
-        if refusal := self._refusal(call):
-            self._drop(call, refusal.detail)
-        elif link.hook is ON_RESOLUTION or self.mailbox.has_room(call.size):
-            if link.blanks is not None:
-                call.envelope = call.envelope.without(link.blanks)
-            link.calls += 1
+        if refusal := self._admit(call):
+            self.ledger.missed(call, refusal.detail)
+        elif call.link.hook is ON_RESOLUTION or self.mailbox.has_room(call.size):
+            call.link.calls += 1
             self.mailbox.put(call)
             self._site.courier.soon(self._start_next)
         else:
-            self._drop(call, "it is not keeping up")
+            self.ledger.missed(call, "it is not keeping up")
 
     def withdraw(self, call: Call) -> None:
         """Give up a pending call, whose sender no longer waits."""
         self._stop(call)
-        if self._site.closing:
-            self._site.unfinished.append(call.link.failure("timeout", "cut short by shutdown"))
-        if call.end_trace:
-            call.end_trace("cancelled")
+        self.ledger.withdrawn(call)
 
     def call_back(self, token: int | None, decision: str) -> None:
         """Tell an approval's `on_resolution` how it ended, unless it has heard."""
         if token in self.owed:
             del self.owed[token]
             hook = ON_RESOLUTION
-            link = Link(self, self.id, token, hook, Registration(hook=hook.name), hook.timeout_ms / 1000)
+            registration = Registration(hook=hook.name)
+            link = Link(self, self.mailbox, self.id, token, hook, registration, hook.timeout_ms / 1000)
             envelope = Envelope(Resolved(decision=decision), hook.context(), {}, {})  # type: ignore[arg-type]
             self.tell(Call(link, envelope, None, copy_context()))
 
@@ -136,7 +114,7 @@ class Actor:
             return
         if self._stop(call):
             failure = self._timeout(call)
-        elif self.state == "running" and self.life.responsive:
+        elif self._ready():
             failure = call.link.failure("timeout", f"no turn within {_ms(call)}: it is busy with other calls")
         else:
             failure = call.link.failure(
@@ -169,8 +147,7 @@ class Actor:
                 await trio.sleep(self._backoff)
                 if self.state == "resting":
                     self.state = "restarting"
-        self._failure_log.flush()
-        self._drop_log.flush()
+        self.ledger.close()
         self.loaded.set()
         self.ended.set()
 
@@ -178,6 +155,7 @@ class Actor:
         """Fail every call, and cancel the plugin. `ended` is set within the grace."""
         if self.state != "failed":
             self.state = "stopped"
+        self._offer(())
         self._scope.cancel()
         self._fail_all(self.mailbox.calls(), "unavailable", "cut short by shutdown")
 
@@ -203,6 +181,8 @@ class Actor:
                 "it registered different handlers than at first; reload to use them", plugin=self.id
             )
         self.state = "running"
+        if isinstance(self.life, LocalLife) and self._site.tracer is None:
+            self._offer(self.life.idle)
         self.resume()
 
     def resume(self) -> None:
@@ -213,7 +193,8 @@ class Actor:
         if call not in self.mailbox.running:
             self._discard(reply)
             return
-        reply = self._in_time(call, reply)
+        if self._now() >= call.deadline or call.interrupted:
+            reply = self._in_time(call, reply)
         self._release(call)
         self._deliver(call, reply)
 
@@ -229,7 +210,7 @@ class Actor:
             )
         else:
             self.state, self._backoff, self.reason = "restarting", backoff, reason
-        logger.error("plugin %r crashed: %s%s", self.id, self.reason, _indented(frames))
+        self.ledger.crashed(self.reason, frames)
         running = list(self.mailbox.running)
         self._fail_all(running, "crashed", reason)
         # Its callbacks died with it.
@@ -241,7 +222,7 @@ class Actor:
         return await self._desk(self.id, call, method, body)
 
     def _start_next(self) -> None:
-        if self.state != "running" or not self.life.responsive or (call := self.mailbox.take()) is None:
+        if not self._ready() or (call := self.mailbox.take()) is None:
             return
         if call.sender is None:
             call.deadline = self._now() + call.link.budget
@@ -255,14 +236,28 @@ class Actor:
         elif call.cancelled:  # Its own first step cancelled its caller.
             self.life.cancel(call)
 
-    def _refusal(self, call: Call) -> Failure | None:
+    def _offer(self, idle: Sequence[Worker]) -> None:
+        for link in self.links:
+            if link.blanks is None:
+                link.idle = idle
+
+    def _ready(self) -> bool:
+        return self.state == "running" and self.life.responsive
+
+    def _admit(self, call: Call) -> Failure | None:
+        """Note a call's arrival, and return why it can't be taken, if it can't."""
         link = call.link
+        self.ledger.arrived(call)
+        if link.blanks is not None:
+            call.envelope = call.envelope.without(link.blanks)
         if call.envelope.error:
             return link.failure("invalid", f"the event can't be sent to it: {call.envelope.error}")
         if self.state in ("resting", "stopped"):
             return link.failure(
                 "unavailable", "it has stopped" if self.state == "stopped" else str(self.reason)
             )
+        if not call.callers:
+            return None
         own = [caller for caller in call.callers if caller.link.plugin == self.id]
         if any(caller.link.hook is link.hook and caller.link.index == link.index for caller in own):
             return link.failure("unavailable", "a cycle: this handler led to its own call")
@@ -286,19 +281,13 @@ class Actor:
 
     def _settle(self, call: Call, reply: Reply) -> Reply:
         """Account for a call's one reply."""
-        if isinstance(reply, Failure):
-            call.link.failures[reply.kind] += 1
-            self._failure_log.log(logging.WARNING, "%s%s", reply, _indented(reply.frames))
-            if self._site.closing and reply.kind in ("timeout", "unavailable"):
-                self._site.unfinished.append(reply)
-        else:
+        if reply is not None or call.end_trace:
             self._owe(reply)
-        if call.end_trace:
-            call.end_trace(reply.kind if isinstance(reply, Failure) else "ok")
+            self.ledger.answered(call, reply)
         return reply
 
     def _owe(self, reply: Reply) -> int | None:
-        if reply is not None and (token := resolution_token(reply)):
+        if token := resolution_token(reply):
             self.owed[token] = None
             if len(self.owed) > _MAX_OWED:
                 self.call_back(next(iter(self.owed)), "cancelled")
@@ -337,18 +326,6 @@ class Actor:
                 self._release(call)
                 self._deliver(call, call.link.failure(kind, detail))
 
-    def _drop(self, call: Call, why: str) -> None:
-        self.dropped += 1
-        self._drop_log.log(
-            logging.WARNING, "plugin %r missed a %s event: %s", self.id, call.link.hook.name, why
-        )
-        if call.end_trace:
-            call.end_trace("dropped")
-
 
 def _ms(call: Call) -> str:
     return f"{call.link.budget * 1000:g} ms"
-
-
-def _indented(frames: tuple[str, ...]) -> str:
-    return "".join(f"\n  at {frame}" for frame in frames)

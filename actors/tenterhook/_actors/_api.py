@@ -81,7 +81,7 @@ class Api(HookApi, StateApi):
             _job().errand(partial(self._on_loop, start))
 
     async def run_process(self, command: Any, **options: Any) -> subprocess.CompletedProcess[bytes]:
-        """Like `trio.run_process`, but when it ends or is cancelled, all that the command started is killed."""
+        """Like `trio.run_process`, but its end or cancellation kills all that the command started."""
         return await self._on_loop(lambda _: self._life.run_process(command, options))
 
     async def dispatch(self, hook: str, event: object, ctx: object = None) -> Outcome:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, Final, Protocol
 
@@ -17,6 +17,8 @@ from tenterhook_protocol._registration import Registration
 
 if TYPE_CHECKING:
     from ._actor import Actor
+    from ._mailbox import Mailbox
+    from ._worker import Worker
 
 #: A reply is None (no opinion), a hook's result, a `Failure`, or this: it will be delivered later.
 PENDING: Final = object()
@@ -28,6 +30,7 @@ class Link:
     """One handler, with all that the catalogue, its options and the operator say about it."""
 
     actor: Actor
+    mailbox: Mailbox
     plugin: str
     index: int
     hook: Hook
@@ -43,6 +46,8 @@ class Link:
     #: The fields of its result that don't count.
     ignored: tuple[str, ...] = ()
     left_out: str | None = None
+    #: The idle workers that can take its calls with no further ado. Empty unless the plugin is running.
+    idle: Sequence[Worker] = ()
     calls: int = 0
     failures: Counter[FailureKind] = attrs.Factory(Counter)
 

@@ -25,6 +25,8 @@ from tenterhook_protocol._wire import pack
 from ._call import PENDING, Call, Link, Reply
 from ._generation import Route
 from ._life import resolution_token
+from ._relay import relay
+from ._site import Site
 from ._trio_private import Cancellation
 
 NO_OPINION = Outcome()
@@ -34,6 +36,7 @@ audit_log = logging.getLogger("tenterhook.audit")
 
 # Structs, like `Call`, because they are quick to make.
 class Dispatch(msgspec.Struct, eq=False):
+    site: Site
     route: Route
     envelope: Envelope
     context: Context
@@ -117,21 +120,18 @@ class Chain(Dispatch, eq=False):
         self._cancel_requests()
 
     def _advance(self) -> Outcome | None:
-        envelope, cancellation = self.envelope, self.cancellation
-        for link in self.ahead:
-            if cancellation.effectively_cancelled:
-                return None
-            if link.applies is not None and not link.applies(envelope.event, envelope.ctx):
-                continue
-            call = Call(link, envelope, self, self.context.copy(), self.callers)
-            reply = link.actor.ask(call)
+        plain = not (self.callers or self.envelope.error or self.second_round)
+        while asked := relay(
+            self.site, self.ahead, self.envelope, self, self.context, self.callers, self.cancellation, plain
+        ):
+            call, reply = asked
             if reply is PENDING:
                 self.pending = (call,)
                 return None
-            if reply is not None or self.second_round:
-                if answer := self._take(link, reply):
-                    return answer
-                envelope = self.envelope
+            if (reply is not None or self.second_round) and (answer := self._take(call.link, reply)):
+                return answer
+        if self.cancellation.effectively_cancelled:
+            return None
         if self.changer is not None and not self.second_round:
             self.second_round, self.ahead = True, iter(self._overtaken(self.changer))
             return self._advance()

@@ -86,7 +86,7 @@ class Child(logging.Handler):
         if (handler := self._life.handlers.get(frame.handler)) is None:
             return  # The life has crashed, and the host is about to hear.
         hook = handler.hook
-        link = Link(None, self._life.id, frame.handler, hook, handler.registration, inf)  # type: ignore[arg-type]
+        link = Link(None, None, self._life.id, frame.handler, hook, handler.registration, inf)  # type: ignore[arg-type]
         try:
             ctx = None if handler.ctx_copies is None else unflatten(hook.context, frame.ctx)
             envelope = Envelope(unflatten(hook.event, frame.event), ctx, {}, {})

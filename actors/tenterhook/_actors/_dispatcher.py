@@ -62,11 +62,11 @@ class Dispatcher:
         This raises `HostError` for the host's own mistakes, and never for a plugin's. `plugin` and `handler`
         narrow the chain to one plugin, and to one registration id.
         """
-        await trio.lowlevel.checkpoint()
+        site = self._site
+        cancellation = await site.loop.checkpoint()
         route = (generation or self.generation).routes.get(hook)
         if route is not None and (plugin is not None or handler is not None):
             route = route.only(plugin, handler)
-        site = self._site
         if route is None:
             if hook not in site.hooks:
                 raise self._unknown(hook)
@@ -79,7 +79,7 @@ class Dispatcher:
         context = copy_context()
         end_trace = site.tracer and context.run(site.tracer.start, hook, None)
         kind = Broadcast if route.hook.kind in ("observe", "evaluate") else Chain
-        dispatch = kind(route, envelope, context, callers, site.loop.cancellation())
+        dispatch = kind(site, route, envelope, context, callers, cancellation)
         outcome = None
         try:
             outcome = dispatch.begin() or await dispatch.wait()

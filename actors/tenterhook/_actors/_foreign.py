@@ -3,11 +3,10 @@
 That task is the code's handle on trio: it is cancelled in the code's place, and runs its errands.
 """
 
-from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import ContextVar
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import outcome
@@ -27,59 +26,76 @@ current_job: ContextVar["Job"] = ContextVar("tenterhook job")
 
 
 class Job:
+    __slots__ = ("_awake", "_mail", "_token", "_waiting", "call", "closed")
+
     def __init__(self, call: Call | None) -> None:
         self.call = call
         self.closed = False
         self._token = trio.lowlevel.current_trio_token()
-        self._mail: deque[outcome.Outcome[Any] | _Errand] = deque()
+        self._mail: SimpleQueue[outcome.Outcome[Any] | _Errand] = SimpleQueue()
+        #: The task will look at its mail again without being woken.
+        self._awake = True
         self._waiting: trio.lowlevel.Task | None = None
 
     def finish(self, result: outcome.Outcome[Any]) -> None:
         """From any thread: end the wait with `result`."""
-        with suppress(trio.RunFinishedError):
-            self._token.run_sync_soon(self._receive, result)
+        self._post(result)
 
     def errand(self, fn: Callable[[], Awaitable[T]]) -> Future[T]:
         """From any thread: have the waiting task run `fn`."""
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
-        try:
-            self._token.run_sync_soon(self._receive, (fn, future))
-        except trio.RunFinishedError:
-            raise RequestError(OVER) from None
+        self._post((fn, future))
         return future
 
-    async def wait(self) -> outcome.Outcome[Any]:
+    async def wait(self, linger: float = 0) -> outcome.Outcome[Any]:
+        """Run errands until the result comes. Hold the loop for up to `linger` seconds to wait for it."""
         try:
             while True:
-                if not self._mail:
-                    self._waiting = trio.lowlevel.current_task()
-                    await trio.lowlevel.wait_task_rescheduled(self._abort)
-                if isinstance(self._mail[0], outcome.Outcome):
-                    return self._mail[0]
-                fn, future = self._mail[0]
                 try:
-                    future.set_result(await fn())
-                except Exception as error:
-                    future.set_exception(error)
-                self._mail.popleft()
+                    message = self._mail.get(timeout=linger)
+                except Empty:
+                    linger, self._awake = 0, False
+                    if self._mail.empty():
+                        self._waiting = trio.lowlevel.current_task()
+                        await trio.lowlevel.wait_task_rescheduled(self._abort)
+                    continue
+                if not isinstance(message, tuple):
+                    return message
+                await _run(*message)
         finally:
-            self.closed = True
-            while self._mail:
-                self._receive(self._mail.popleft())
+            self.closed, self._awake = True, False
+            self._wake()
+
+    def _post(self, message: outcome.Outcome[Any] | _Errand) -> None:
+        self._mail.put(message)
+        if not self._awake:
+            try:
+                self._token.run_sync_soon(self._wake)
+            except trio.RunFinishedError:
+                self._wake()
 
     def _abort(self, _: object) -> Abort:
         self._waiting = None
         return Abort.SUCCEEDED
 
-    def _receive(self, message: outcome.Outcome[Any] | _Errand) -> None:
-        if not self.closed:
-            self._mail.append(message)
-            if self._waiting is not None:
-                trio.lowlevel.reschedule(self._waiting)
-                self._waiting = None
-        elif isinstance(message, tuple):
-            message[1].set_exception(RequestError(OVER))
+    def _wake(self) -> None:
+        if self._waiting is not None:
+            trio.lowlevel.reschedule(self._waiting)
+            self._waiting = None
+        while self.closed and not self._mail.empty():
+            if isinstance(message := self._mail.get_nowait(), tuple):
+                message[1].set_exception(RequestError(OVER))
+
+
+async def _run(fn: Callable[[], Awaitable[T]], future: Future[T]) -> None:
+    try:
+        future.set_result(await fn())
+    except Exception as error:
+        future.set_exception(error)
+    finally:
+        if not future.done():
+            future.set_exception(RequestError(OVER))
 
 
 async def wait_until(done: Callable[[], bool]) -> None:

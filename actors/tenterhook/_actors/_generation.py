@@ -157,6 +157,6 @@ def _plugin_status(actor: Actor, public: Mapping[str, Hook]) -> PluginStatus:
         pid=actor.life.pid if actor.state == "running" else None,
         running=len(actor.mailbox.running),
         waiting=actor.mailbox.waiting,
-        dropped=actor.dropped,
+        dropped=actor.ledger.dropped,
         handlers=tuple(_handler_status(link) for link in actor.links if link.hook.name in public),
     )

@@ -32,6 +32,12 @@ class Handler:
     #: The event's mutable fields that it reads, and those of the context if it reads that.
     copies: Decoders
     ctx_copies: Decoders | None
+    #: Whether it needs an event of its own. If not, all that it reads is frozen.
+    personal: bool = attrs.field(init=False)
+
+    @personal.default
+    def _reads_anything_mutable(self) -> bool:
+        return bool(self.copies) or self.ctx_copies is not None
 
     def read(self, value: object) -> Any:
         """Return what the function returned as a result, or raise `InvalidMessage`."""

@@ -65,6 +65,7 @@ def make_links(
         links.append(
             Link(
                 actor,
+                actor.mailbox,
                 id,
                 index,
                 hook,

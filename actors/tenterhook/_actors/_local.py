@@ -1,7 +1,8 @@
 """One start of a plugin in this process: a nursery that owns all of its tasks, threads and processes.
 
-Invariants: a worker is idle, or taking a first step, or in `_busy`. When the life ends, whatever has not
-stopped within the grace is evicted, so `run` always returns.
+Invariants: a worker is in `idle`, where it also takes first steps, or in `_busy`. While one is idle, the
+plugin has room for another call. When the life ends, whatever has not stopped within the grace is evicted, so
+`run` always returns.
 """
 
 import inspect
@@ -35,8 +36,9 @@ from ._process_group import ProcessGroup, open_process_group
 from ._runners import Runners
 from ._site import Site
 from ._threads import NoThread
+from ._trio_private import PARKED
 from ._watchdog import Tenant, calls_plugin_code
-from ._worker import Worker
+from ._worker import ANSWERED, Worker
 
 _MAX_IDLE = 128
 _CONFIG_FIELDS = ("config", "cfg")
@@ -64,8 +66,8 @@ class LocalLife:
         # A child must not say that a call has stopped while its thread runs on: the host would not kill it.
         self._runners = Runners(site, plugin, entry.concurrency, abandon=not in_child)
         self._thread = threading.get_ident()
-        self._step = site.loop.step
-        self._idle: list[Worker] = []
+        self._concurrency = entry.concurrency or site.limits.concurrency
+        self.idle: list[Worker] = []
         self._busy: dict[Call, Worker] = {}
         self._groups: set[ProcessGroup] = set()
         self._deferred: list[tuple[Callable[..., object], tuple[object, ...]]] = []
@@ -99,16 +101,21 @@ class LocalLife:
             raise refusal
 
     def start(self, call: Call) -> Reply:
-        handler = self.handlers[call.link.index]
-        worker = self._idle.pop() if self._idle else Worker(self, self._nursery)
-        worker.call = call
-        if self._step(worker.task, call.context, worker.send, handler):
-            reply = worker.reply
-            worker.call = worker.reply = None
-            self._idle.append(worker)
+        if not self.idle:
+            self.idle.append(Worker(self, self._nursery))
+        worker = self.idle[-1]
+        return self.stepped(worker, call, self.site.loop.step(worker.task, call.context, worker.send, call))
+
+    def stepped(self, worker: Worker, call: Call, signal: object) -> Reply:
+        """Return what came of a call's first step, which the last of the idle workers has just taken."""
+        if signal is PARKED:
+            return None
+        if signal is ANSWERED:
+            reply, worker.reply = worker.reply, None
             return reply
+        self._busy[call] = self.idle.pop()
         worker.waited = True
-        self._busy[call] = worker
+        self.site.loop.suspend(worker.task, call.context, signal)
         return PENDING
 
     def cancel(self, call: Call) -> None:
@@ -170,12 +177,18 @@ class LocalLife:
             self.site.timer.discard(worker.eviction)
         if self._ended:
             return False
-        worker.call, worker.waited = None, False
+        worker.waited = False
         # The chain goes on from here, on this worker's stack, so the worker is not idle until it returns.
         self._owner.finished(call, reply)
-        if self._ended or call.cancelled or not sound or len(self._idle) >= _MAX_IDLE:
+        idle = len(self.idle)
+        if (
+            self._ended
+            or call.cancelled
+            or not sound
+            or idle >= min(_MAX_IDLE, self._concurrency - len(self._busy))
+        ):
             return False
-        self._idle.append(worker)
+        self.idle.append(worker)
         return True
 
     def crash(self, culprit: str, error: BaseException) -> None:
@@ -289,5 +302,5 @@ class LocalLife:
     def _end(self) -> None:
         self._ended = True
         self._nursery.cancel_scope.cancel()
-        while self._idle:
-            trio.lowlevel.reschedule(self._idle.pop().task)
+        while self.idle:
+            self.idle.pop().dismiss()

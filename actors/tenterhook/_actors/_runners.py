@@ -9,7 +9,7 @@ from ._foreign import Job
 from ._handler import is_async
 from ._plugin import Plugin
 from ._site import Site
-from ._threads import Threads
+from ._threads import Plain, Threads
 from ._watchdog import calls_plugin_code
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Runners:
     def adapt(self, fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
         """Return `fn` as an async function for trio's loop."""
         if not is_async(fn):
-            return partial(self._on_thread, fn)
+            return partial(self._on_thread, Plain(fn))
         return partial(self.on_own_loop, fn) if self._plugin.asyncio else fn
 
     @calls_plugin_code
@@ -48,10 +48,10 @@ class Runners:
         if self._asyncio:
             self._asyncio.close()
 
-    async def _on_thread(self, fn: Callable[..., Any], *args: object) -> Any:
+    async def _on_thread(self, fn: Plain, *args: object) -> Any:
         call = self._site.current_call()
         threads = self._background if call is None else self._asked if call.sender else self._told
-        result = await threads.run(Job(call), fn, *args)
+        result = await threads.run(Job(call), fn, args)
         # A lambda or a decorator around an `async def` looks like a plain function until it is called.
         if result is not None and inspect.isawaitable(result):
             return await self.on_own_loop(lambda: result)

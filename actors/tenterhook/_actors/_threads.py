@@ -5,6 +5,7 @@ exception. One of ours that has been sent one is never used again.
 """
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
@@ -18,11 +19,31 @@ from ._foreign import Job, current_job, wait_until
 from ._site import Site
 from ._watchdog import Interrupted, interrupt_thread
 
-_Work = tuple[Job, Context, Callable[..., object], tuple[object, ...]]
+# Holding the loop for a function that has been quick takes a third of the time of being woken through it. It
+# costs other tasks nothing, as the function has the GIL meanwhile. If it proves slow, we stop doing so.
+_QUICK = 0.0002
+_LINGER = 0.001
+
+_Work = tuple[Job, Context, "Plain", tuple[object, ...]]
 
 
 class NoThread(Exception):
     """Too many of the plugin's abandoned threads are still running."""
+
+
+class Plain:
+    """A plain function, and whether its last call was over in a moment."""
+
+    def __init__(self, fn: Callable[..., object]) -> None:
+        self.fn, self.quick = fn, True
+
+    def __call__(self, job: Job, args: tuple[object, ...]) -> object:
+        current_job.set(job)
+        began = time.perf_counter()
+        try:
+            return self.fn(*args)
+        finally:
+            self.quick = time.perf_counter() - began < _QUICK
 
 
 class _Thread(threading.Thread):
@@ -40,7 +61,7 @@ class _Thread(threading.Thread):
         if work is None:
             return False
         job, context, fn, args = work
-        job.finish(outcome.capture(context.run, fn, *args))
+        job.finish(outcome.capture(context.run, fn, job, args))
         return True
 
 
@@ -54,18 +75,17 @@ class Threads:
         self._abandoned: list[_Thread] = []
         self._closed = False
 
-    async def run(self, job: Job, fn: Callable[..., object], *args: object) -> Any:
+    async def run(self, job: Job, fn: Plain, args: tuple[object, ...]) -> Any:
         try:
             self._turns.acquire_nowait()
         except trio.WouldBlock:
             await self._turns.acquire()
         try:
             thread = self._idle.pop() if self._idle else self._start()
-            context = copy_context()
-            context.run(current_job.set, job)
-            thread.inbox.put((job, context, fn, args))
+            linger, fn.quick = _LINGER * fn.quick, False
+            thread.inbox.put((job, copy_context(), fn, args))
             try:
-                result = await job.wait()
+                result = await job.wait(linger)
             except BaseException:
                 await self._stop(thread)
                 raise

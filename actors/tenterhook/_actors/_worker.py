@@ -12,7 +12,9 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import trio
-from msgspec.structs import replace
+from msgspec.structs import force_setattr
+
+from tenterhook_protocol._envelope import Unopened
 
 from ._call import Reply
 from ._timer import Alarm
@@ -22,22 +24,29 @@ from ._watchdog import Tenant, calls_plugin_code
 if TYPE_CHECKING:
     from ._local import LocalLife
 
+#: The handler has returned without waiting, and the worker's `reply` must be collected.
+ANSWERED = object()
+
 
 class Worker(Tenant):
-    __slots__ = ("eviction", "reply", "scope", "send", "task", "waited")
+    __slots__ = ("eviction", "life", "reply", "scope", "send", "task", "waited")
 
     def __init__(self, life: LocalLife, nursery: trio.Nursery) -> None:
         super().__init__(life.id)
+        self.life = life
         self.scope = trio.CancelScope()
-        #: Whether the current call outlasted its first step. If not, its starter collects `reply`.
+        #: Whether the current call outlasted its first step.
         self.waited = False
         self.reply: Reply = None
         self.eviction: Alarm | None = None
         steps = self._serve(life)
-        #: Takes the next step. To start a call, set `call` and send the handler.
+        #: Starts a call. It returns `PARKED` for no opinion, `ANSWERED`, or what the handler waits for.
         self.send = steps.send
         self.task = life.site.loop.spawn(nursery, lambda: self._run(life, steps), f"plugin {life.id}")
         life.site.watchdog.tenants[self.task] = self
+
+    def dismiss(self) -> None:
+        trio.lowlevel.reschedule(self.task, None)  # type: ignore[arg-type]
 
     @trio.lowlevel.enable_ki_protection
     async def _run(self, life: LocalLife, steps: Any) -> None:
@@ -55,29 +64,41 @@ class Worker(Tenant):
     @calls_plugin_code
     @types.coroutine
     def _serve(self, life: LocalLife) -> Generator[object, Any, None]:
-        cancellation = life.site.loop.cancellation
+        handlers, cancellation = life.handlers, life.site.loop.cancellation
         own_scope = cancellation()
-        while True:
-            handler = yield PARKED
-            if (call := self.call) is None:
-                return
+        signal: object = PARKED
+        while (call := (yield signal)) is not None:
+            self.call = call
             try:
-                event = call.envelope.event
-                if handler.copies or handler.ctx_copies is not None:
-                    parts, own = call.envelope.parts, {}
-                    for name, decode in handler.copies:
-                        if name in parts:
-                            own[name] = decode(parts[name])
+                handler, envelope = handlers[call.link.index], call.envelope
+                event = envelope.event
+                if handler.personal:
+                    if envelope.bulky and handler.registration.reads is not None:
+                        event = Unopened(envelope, handler.copies)
+                    else:
+                        event = event.__copy__()
+                        for name, decode in handler.copies:
+                            if name in envelope.parts:
+                                force_setattr(event, name, decode(envelope.parts[name]))
                     if handler.ctx_copies is not None:
-                        own["context"] = life.context(handler, call)
-                    event = replace(event, **own)
+                        _set(event, "context", life.context(handler, call))
                 reply = yield from handler.run(event)
                 if reply is not None:
                     reply = life.accept(handler, call, reply)
             except BaseException as error:
                 reply = life.fault(call, error)
-            if not self.waited:
-                self.reply = reply
-            elif not life.finish(self, call, reply, sound=cancellation() is own_scope):
-                return
-            call = event = own = parts = reply = None  # type: ignore[assignment]
+            self.call = None
+            if self.waited:
+                if not life.finish(self, call, reply, cancellation() is own_scope):
+                    return
+                signal = PARKED
+            elif reply is None and not call.interrupted:
+                signal = PARKED
+            else:
+                signal, self.reply = ANSWERED, reply
+            # An idle worker must not keep somebody's prompt alive.
+            call = envelope = event = reply = None
+
+
+def _set(event: Any, name: str, value: object) -> None:
+    (setattr if type(event) is Unopened else force_setattr)(event, name, value)
