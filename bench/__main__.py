@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import trio
 
-from . import containment, peers, speed, workloads
+from . import containment, peers, scaling, speed, workloads
 from .events import read_tool_calls
 
 events = click.option(
@@ -64,6 +64,23 @@ def grid(**options):
 def lateness(rounds):
     """How late a timeout is answered, with 1,000 hung calls at once."""
     show(speed.lateness, workloads.HUNG, read_tool_calls(None), rounds)
+
+
+@main.command("scaling", context_settings={"default_map": {"rounds": 5, "seconds": 0.5}})
+@events
+@rounds
+@seconds
+def growth(**options):
+    """Tenterhook's time as plugins, payload and callers grow."""
+    show(scaling.time, **options)
+
+
+@main.command()
+@events
+@click.option("--dispatches", type=click.IntRange(100), default=1_000_000)
+def memory(**options):
+    """Tenterhook's memory over a long run, per idle plugin and per chain in flight."""
+    show(scaling.memory, **options)
 
 
 @main.command("containment")

@@ -10,7 +10,6 @@ import trio
 
 from tenterhook._measure import Latencies, duration, table
 
-from .engines import ENGINES
 from .peers import open_worker
 from .workloads import Row
 
@@ -26,13 +25,12 @@ class Figures:
     rates: list[float] = attrs.Factory(list)  # calls a second, in each round
 
 
-async def measure(row: Row, calls, *, rounds: int, seconds: float, pause: float = 0) -> list[Figures]:
-    click.echo(f"{row.title} ...", err=True)
-    trial = msgspec.structs.replace(row.trial, events=row.events(calls))
-    engines = [ENGINES[name] for name in row.engines]
+async def measure(title: str, entrants, *, rounds: int, seconds: float, pause: float = 0) -> list[Figures]:
+    click.echo(f"{title} ...", err=True)
+    engines = [engine for engine, _ in entrants]
     figures = [Figures(engine.label) for engine in engines]
 
-    async def warm_up(engine, worker):
+    async def warm_up(worker, engine, trial):
         await worker.ask("open", msgspec.to_builtins(trial), trial.needles())
         await worker.ask("run", WARM_UP[engine.loop])
 
@@ -40,8 +38,8 @@ async def measure(row: Row, calls, *, rounds: int, seconds: float, pause: float 
         workers = [await stack.enter_async_context(open_worker(engine, "timed")) for engine in engines]
         stack.enter_context(trio.fail_after(ROW_LIMIT + rounds * seconds * len(engines)))
         async with trio.open_nursery() as nursery:
-            for engine, worker in zip(engines, workers, strict=True):
-                nursery.start_soon(warm_up, engine, worker)
+            for worker, entrant in zip(workers, entrants, strict=True):
+                nursery.start_soon(warm_up, worker, *entrant)
         turns = list(zip(workers, figures, strict=True))
         for _ in range(rounds):
             for worker, figure in turns:
@@ -52,16 +50,16 @@ async def measure(row: Row, calls, *, rounds: int, seconds: float, pause: float 
                     figure.latencies.record(ns, times)
             turns.append(turns.pop(0))
         # Asked last, so that an engine which broke under the load is caught too.
-        verdicts = {worker.label: await worker.ask("verdicts") for worker in workers}
-    if any(verdict != verdicts[workers[0].label] for verdict in verdicts.values()):
-        raise click.ClickException(f"{row.title}: the engines' verdicts differ: {verdicts}")
+        verdicts = [(worker.label, await worker.ask("verdicts")) for worker in workers]
+    if any(verdict != verdicts[0][1] for _, verdict in verdicts):
+        raise click.ClickException(f"{title}: the engines' verdicts differ: {verdicts}")
     return figures
 
 
 async def compare(heading: str, rows: list[Row], calls, **timing) -> str:
     lines = []
     for row in rows:
-        figures = await measure(row, calls, **timing)
+        figures = await measure(row.title, row.entrants(calls), **timing)
         for figure in figures:
             ratios = [ours / theirs for ours, theirs in zip(figures[0].rates, figure.rates, strict=True)]
             first = figure is figures[0]
@@ -85,6 +83,6 @@ async def lateness(row: Row, calls, rounds: int) -> str:
     budget = row.trial.timeout_ms / 1000
     lines = [
         [figure.label, *(duration(figure.latencies.quantile(q) - budget) for q in (0.5, 0.99, 1))]
-        for figure in await measure(row, calls, rounds=rounds, seconds=0, pause=0.2)
+        for figure in await measure(row.title, row.entrants(calls), rounds=rounds, seconds=0, pause=0.2)
     ]
     return table([f"{row.title}: answered after the deadline by", "p50", "p99", "Worst"], lines)

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from .engines import Trial
+from msgspec.structs import replace
+
+from .engines import ENGINES, Engine, Trial
 from .events import as_recorded, histories, padded, replies
 
 
@@ -13,6 +15,10 @@ class Row(NamedTuple):
     engines: tuple[str, ...]  # the first is compared with each of the others
     trial: Trial = Trial()
     events: Callable = as_recorded
+
+    def entrants(self, calls) -> list[tuple[Engine, Trial]]:
+        trial = replace(self.trial, events=self.events(calls))
+        return [(ENGINES[name], trial) for name in self.engines]
 
 
 OPENCLAW = ("tenterhook", "openclaw")
