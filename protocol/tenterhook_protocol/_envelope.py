@@ -5,7 +5,7 @@ only the ones that some handler reads. The others are left as the host gave them
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -21,6 +21,7 @@ Decoders = tuple[tuple[str, Callable[[bytes], Any]], ...]
 # Filled for each handler by its own actor, and so never sent.
 _PERSONAL = ("context", "plugin_config")
 _BULKY = 4096
+_SHAREABLE = frozenset({str, int, float, bool, type(None)})
 _SCALARS = (
     inspect.NoneType, inspect.BoolType, inspect.IntType, inspect.FloatType, inspect.StrType,
     inspect.BytesType, inspect.LiteralType, inspect.EnumType,
@@ -35,6 +36,8 @@ class Envelope(msgspec.Struct, gc=False):
     parts: dict[str, bytes]
     ctx_parts: dict[str, bytes]
     error: str | None = None
+    #: For each of `parts`, a function that makes a handler's own copy.
+    copiers: dict[str, Callable[[], Any]] = {}
     #: Some part is large enough to be worth leaving encoded until a handler reads it.
     bulky: bool = False
 
@@ -50,20 +53,34 @@ class Envelope(msgspec.Struct, gc=False):
 
     def without(self, blanks: Mapping[str, Any]) -> "Envelope":
         """Return a copy with `blanks` in place of those fields of the event."""
-        parts = {name: pack(blanks[name]) if name in blanks else data for name, data in self.parts.items()}
-        return replace(self, event=replace(self.event, **blanks), parts=parts)
+        envelope = self.fork(replace(self.event, **blanks))
+        for name in blanks.keys() & self.parts.keys():
+            envelope.put(name, name, blanks[name], unpack)
+        return envelope
+
+    def fork(self, event: Any) -> "Envelope":
+        return replace(self, event=event, parts=dict(self.parts), copiers=dict(self.copiers))
+
+    def put(self, name: str, wire_name: str, value: Any, decode: Callable[[bytes], Any]) -> None:
+        """Encode a mutable field of the event, or raise `InvalidMessage`."""
+        data = self.parts[name] = pack(value, wire_name)
+        # Most tools' params hold only strings and numbers. Copying those takes a sixth of the time of decoding.
+        if type(value) is dict and _SHAREABLE.issuperset(map(type, value.values())):
+            self.copiers[name] = value.copy().copy
+        else:
+            self.copiers[name] = partial(decode, data)
+            self.bulky |= len(data) > _BULKY
 
 
 class Unopened:
     """Stands in for an event whose handler only ever reads its fields, and decodes each one when it does."""
 
-    def __init__(self, envelope: Envelope, copies: Decoders) -> None:
-        self._envelope, self._decoders = envelope, dict(copies)
+    def __init__(self, envelope: Envelope) -> None:
+        self._envelope = envelope
 
     def __getattr__(self, name: str) -> Any:
-        event, parts = self._envelope.event, self._envelope.parts
-        value = self._decoders[name](parts[name]) if name in parts else getattr(event, name)
-        return self.__dict__.setdefault(name, value)
+        copy = self._envelope.copiers.get(name)
+        return self.__dict__.setdefault(name, copy() if copy else getattr(self._envelope.event, name))
 
     def __repr__(self) -> str:
         return repr(self._envelope.event)  # For debuggers, which alone can see it.
@@ -99,12 +116,10 @@ class Packer:
             event = hook.derive(event)
         envelope = Envelope(event, ctx, {}, {})
         try:
-            for name, wire_name in self._event_fields:
+            for name, wire_name, decode in self._event_fields:
                 if (value := getattr(event, name)) is not None:
-                    data = envelope.parts[name] = pack(value, wire_name)
-                    if len(data) > _BULKY:
-                        envelope.bulky = True
-            for name, wire_name in self._ctx_fields:
+                    envelope.put(name, wire_name, value, decode)
+            for name, wire_name, _ in self._ctx_fields:
                 if (value := getattr(ctx, name)) is not None:
                     envelope.ctx_parts[name] = pack(value, wire_name)
         except InvalidMessage as error:
@@ -117,11 +132,11 @@ class Packer:
         event = replace(before, **changes)
         if self._hook.derive is not None:
             event = self._hook.derive(event)
-        parts = dict(envelope.parts)
-        for name, wire_name in self._event_fields:
+        envelope = envelope.fork(event)
+        for name, wire_name, decode in self._event_fields:
             if (value := getattr(event, name)) is not getattr(before, name):
-                parts[name] = pack(value, wire_name)
-        return replace(envelope, event=event, parts=parts)
+                envelope.put(name, wire_name, value, decode)
+        return envelope
 
 
 def decoders(struct: type, reads: Collection[str] | None) -> Decoders:
@@ -212,9 +227,9 @@ def _frozen(kind: inspect.Type, within: tuple[type, ...]) -> bool:
     return isinstance(kind, _SCALARS)
 
 
-def _wire_names(struct: Any, chosen: Iterable[tuple[str, object]]) -> tuple[tuple[str, str], ...]:
+def _wire_names(struct: Any, chosen: Decoders) -> list[tuple[str, str, Callable[[bytes], Any]]]:
     wire_names = dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))
-    return tuple((name, wire_names[name]) for name, _ in chosen)
+    return [(name, wire_names[name], decode) for name, decode in chosen]
 
 
 def _text_size(value: Any) -> int:

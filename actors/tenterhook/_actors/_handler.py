@@ -30,7 +30,7 @@ class Handler:
     registration: Registration
     run: Callable[[Any], Any]
     #: The event's mutable fields that it reads, and those of the context if it reads that.
-    copies: Decoders
+    copies: tuple[str, ...]
     ctx_copies: Decoders | None
     #: Whether it needs an event of its own. If not, all that it reads is frozen.
     personal: bool = attrs.field(init=False)
@@ -63,7 +63,7 @@ def make_handler(
         hook,
         replace(registration, reads=reads, **fixed),
         (lambda event: run(event, event.context)) if takes_ctx else run,
-        decoders(hook.event, reads),
+        tuple(name for name, _ in decoders(hook.event, reads)),
         decoders(hook.context, None) if reads is None or "context" in reads else None,
     )
 

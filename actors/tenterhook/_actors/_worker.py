@@ -74,12 +74,12 @@ class Worker(Tenant):
                 event = envelope.event
                 if handler.personal:
                     if envelope.bulky and handler.registration.reads is not None:
-                        event = Unopened(envelope, handler.copies)
+                        event = Unopened(envelope)
                     else:
                         event = event.__copy__()
-                        for name, decode in handler.copies:
-                            if name in envelope.parts:
-                                force_setattr(event, name, decode(envelope.parts[name]))
+                        for name in handler.copies:
+                            if copy := envelope.copiers.get(name):
+                                force_setattr(event, name, copy())
                     if handler.ctx_copies is not None:
                         _set(event, "context", life.context(handler, call))
                 reply = yield from handler.run(event)
@@ -97,7 +97,7 @@ class Worker(Tenant):
             else:
                 signal, self.reply = ANSWERED, reply
             # An idle worker must not keep somebody's prompt alive.
-            call = envelope = event = reply = None
+            call = envelope = copy = event = reply = None
 
 
 def _set(event: Any, name: str, value: object) -> None:
