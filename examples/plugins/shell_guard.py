@@ -1,7 +1,7 @@
 """Refuses shell commands that delete files.
 
 It finds every program that a command line would start, so `cd build && sudo /bin/rm -r x` is refused and
-`grep rm notes.txt` is not. It catches an agent's mistakes, and is no sandbox: a script can still delete files.
+`grep rm notes.txt` is not. It catches mistakes, and is no sandbox: a script can still delete files.
 """
 
 import re

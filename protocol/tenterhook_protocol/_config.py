@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from ._errors import ConfigError, suggest
 
 if TYPE_CHECKING:
-    from ._catalogue import Hook
+    from ._hook import Hook
 
 T = TypeVar("T")
 
@@ -134,7 +134,7 @@ def read_plugin_config(id: str, kind: type | None, raw: Mapping[str, Any]) -> An
         raise ConfigError(f"plugin {id!r}: msgspec can't read its config type: {error}", plugin=id) from error
 
 
-def budget(hook: "Hook[Any, Any, Any]", settings: HookSettings, registered_ms: int | None) -> tuple[int, str]:
+def budget(hook: "Hook", settings: HookSettings, registered_ms: int | None) -> tuple[int, str]:
     """Return a handler's budget in milliseconds, and the setting that it comes from."""
     for ms, where_from in (
         (settings.timeouts.get(hook.name), f"hooks.timeouts.{hook.name}"),
@@ -196,9 +196,15 @@ def _without_none(kind: Any) -> Any:
 def _meant(name: str, struct: Any) -> str:
     fields = _fields(struct)
     for section, kind in fields.items():
+        if _letters(section) == _letters(name):
+            return f"; did you mean {section!r}?"
         if isinstance(kind, msgspec.StructMeta) and name in _fields(kind):
             return f"; did you mean '{section}.{name}'?"
     return suggest(name, fields) or f"; the keys here are: {', '.join(fields) or 'none'}"
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_]", "", name).lower()
 
 
 def _hint(value: object, shape: Any) -> str:

@@ -24,7 +24,8 @@ class _Failed(click.ClickException):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(found.name for found in pkgutil.iter_modules([str(_FOLDER)]) if found.name[0] != "_")
+        modules = pkgutil.iter_modules([str(_FOLDER)])
+        return sorted(module.name.replace("_", "-") for module in modules if not module.name.startswith("_"))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         names = self.list_commands(ctx)
@@ -32,7 +33,7 @@ class _Commands(click.Group):
             from tenterhook_protocol._errors import suggest
 
             ctx.fail(f"no such command {cmd_name!r}{suggest(cmd_name, names)}")
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -56,7 +57,8 @@ class _Commands(click.Group):
 
 
 def _summary(name: str) -> str:
-    docstring = ast.get_docstring(ast.parse((_FOLDER / f"{name}.py").read_bytes())) or ""
+    source = (_FOLDER / f"{name.replace('-', '_')}.py").read_bytes()
+    docstring = ast.get_docstring(ast.parse(source)) or ""
     return docstring.partition("\n")[0]
 
 
