@@ -136,6 +136,9 @@ async def verdict(name, engine, starting):
             try:
                 await CASES[name].judge(host, Path(folder))
             except Escaped as complaint:
+                with trio.move_on_after(0.5):
+                    await host.process.wait()
+                    return "host dies"
                 return str(complaint)
             except WorkerDied:
                 return "host dies"

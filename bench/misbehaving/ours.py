@@ -30,6 +30,7 @@ def register(api, case, folder, culprit):
 
     async def hang(event):
         await bad.hang()
+        return event.messages  # or the runtime would see that it need not keep them
 
     async def stuck(event):
         with trio.CancelScope(shield=True):

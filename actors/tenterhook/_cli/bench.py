@@ -188,6 +188,8 @@ def _new_figure(path: Path) -> "Figure":
 
 
 def _draw(figure: "Figure", reports: Sequence[Report]) -> None:
+    from matplotlib.ticker import LogLocator
+
     by_kind = itertools.groupby(reports, lambda each: "Events a second" if each.load.rate else "Callers")
     panels = {
         label: {r.load.rate or r.load.callers or 0: r.overall for r in group} for label, group in by_kind
@@ -199,6 +201,8 @@ def _draw(figure: "Figure", reports: Sequence[Report]) -> None:
             axes.loglog(loads, [getattr(points[load], field) for load in loads], marker="o", label=name)
         axes.set_xticks(loads, [f"{load:,.10g}" for load in loads])
         axes.set_xticks([], minor=True)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_minor_formatter("")
         axes.yaxis.set_major_formatter(lambda seconds, _: duration(seconds))
         axes.set(xlabel=label, ylabel="Latency")
         axes.grid(alpha=0.3)
