@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ._actors._status import PluginStatus as PluginStatus
     from ._actors._status import Status as Status
     from ._actors._tracing import Tracer as Tracer
+    from ._bridge._start import start_runtime as start_runtime
     from ._host._runtime import Runtime as Runtime
     from ._host._runtime import open_runtime as open_runtime
     from ._state._store import StateError as StateError
@@ -23,6 +24,7 @@ else:
         "._actors._plugin": ["Plugin", "plugin"],
         "._actors._status": ["HandlerStatus", "PluginStatus", "Status"],
         "._actors._tracing": ["Tracer"],
+        "._bridge._start": ["start_runtime"],
         "._host._runtime": ["Runtime", "open_runtime"],
         "._state._store": ["StateError"],
     }

@@ -1,0 +1,1 @@
+"""The runtime on a thread of its own, for asyncio and blocking hosts."""
