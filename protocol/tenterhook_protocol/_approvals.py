@@ -56,7 +56,7 @@ class ApprovalRequest(Message):
         # Quoted, so that no line of the description can pass for one of ours.
         lines = [f"[{self.severity}] {self.title}", *(f"> {line}" for line in self.description.splitlines())]
         lines.append(f"tool: {self.tool_name!r}")
-        lines.append(f"params: {self.params!r}")
+        lines.append(f"params: {_spell(self.params)}")
         lines.append(f"asked by: {self.plugin_id!r}" if self.plugin_id else "asked by: the host")
         return "\n".join(lines)
 
@@ -140,3 +140,12 @@ def _for_display(text: str, limit: int, keep: str) -> str:
         for char in text[: limit + 1]
     )
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+def _spell(value: object) -> str:
+    """Like `repr`, which refuses an integer of thousands of digits."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_spell(key)}: {_spell(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_spell, value)) + "]"
+    return hex(value) if isinstance(value, int) and value.bit_length() > 2000 else repr(value)

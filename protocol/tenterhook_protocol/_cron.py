@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec.inspect import type_info
-
 from ._errors import InvalidMessage, RequestError
 from ._message import HostLink, Message, Number, T
-from ._replies import _compile
+from ._replies import reader
 
 RunStatus = Literal["ok", "error", "skipped"]
 DeliveryStatus = Literal["not-requested", "delivered", "not-delivered", "unknown"]
@@ -166,7 +164,7 @@ def _read(kind: type[T], name: str, given: _Fields, fields: Mapping[str, Any]) -
     if not isinstance(given, Mapping | None):
         raise RequestError(f"`{name}` must be a dict of its fields, not {type(given).__name__}")
     try:
-        value: T = _compile(type_info(kind), name)({**(given or {}), **fields})
+        value: T = reader(kind, name)({**(given or {}), **fields})
     except InvalidMessage as error:
         raise RequestError(str(error)) from None
     return value

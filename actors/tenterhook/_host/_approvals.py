@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import trio
-from msgspec.inspect import type_info
+from msgspec import UNSET, UnsetType
 
 from tenterhook_protocol import Approval, ApprovalDecision, HostError, InvalidMessage
 from tenterhook_protocol._approvals import (
@@ -17,7 +17,7 @@ from tenterhook_protocol._approvals import (
     ToolVerdict,
 )
 from tenterhook_protocol._approve_command import parse_approve
-from tenterhook_protocol._replies import _compile
+from tenterhook_protocol._replies import reader
 
 from .._actors._log import logger
 from .._state import StateError, Store
@@ -79,16 +79,17 @@ class Approvals:
         self,
         text: str,
         *,
-        sender: str | None = None,
-        authorized: bool | Collection[ApprovalKind] | None = None,
+        sender: str | UnsetType | None = UNSET,
+        authorized: bool | Collection[ApprovalKind] | UnsetType | None = UNSET,
     ) -> str | None:
         """Carry out an ``/approve`` command, and return the reply. Returns None if `text` is not one.
 
-        Without a `sender`, the text is the host's own, as from its operator's console. A `sender` is ignored,
-        with an empty reply, unless the host vouches for them: `authorized` is True, or lists the kinds of
-        request that they may answer.
+        With neither keyword, the text is the host's own, as from its operator's console. A `sender` is
+        ignored, with an empty reply, unless the host vouches for them: `authorized` is True, or lists the
+        kinds of request that they may answer.
         """
-        if authorized is True or (authorized is None and sender is None):
+        # Not None for "left out": a message whose sender is unknown must not pass for the host's.
+        if authorized is True or (authorized is UNSET and sender is UNSET):
             kinds = KINDS
         else:
             kinds = tuple(kind for kind in KINDS if kind in (authorized or ()))
@@ -121,7 +122,7 @@ class Approvals:
     ) -> ToolVerdict:
         """Ask a question of the host's own, such as whether to run a command, and wait for the answer."""
         try:
-            question: Approval = _compile(type_info(Approval), "approval")(approval)
+            question: Approval = reader(Approval, "approval")(approval)
         except InvalidMessage as error:
             raise HostError(str(error)) from None
         if question.on_resolution is not None:

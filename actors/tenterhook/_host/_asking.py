@@ -53,7 +53,7 @@ class _Call:
         self._store = store
         self._topic = f"approval:{uuid.uuid4().hex}"
         self._lenient = all(question.approval.timeout_behavior == "allow" for question in questions)
-        self._posted = False
+        self._posted = self._state_lost = False
         self.open = {question.request.id: question for question in questions}
         self.refusal: ToolVerdict | None = None
         self.scope = trio.CancelScope()
@@ -97,7 +97,9 @@ class _Call:
         for id in ids:
             self._tell(id, "cancelled")
         if ids and self._posted:
-            await self._store.settle(lambda tx: stored.close(tx, ids, "cancelled"))
+            # The write goes on in the background, and a store that has just failed is not waited for twice.
+            with trio.move_on_after(0 if self._state_lost else inf):
+                await self._store.settle(lambda tx: stored.close(tx, ids, "cancelled"))
 
     async def _follow(self, answers: Watch) -> None:
         retry_at = inf
@@ -163,6 +165,7 @@ class _Call:
 
     def lose_state(self, error: StateError) -> None:
         logger.error("a call that needs approval was refused: %s", error)
+        self._state_lost = True
         self.refuse(_NO_STATE)
 
     def _tell(self, id: str, resolution: ApprovalResolution) -> None:

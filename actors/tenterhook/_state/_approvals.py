@@ -20,8 +20,9 @@ from ._store import Table, Tx
 #: The topic that is signalled for new requests. An answer is signalled on the topic that its `call` names.
 ASKED = "approvals"
 
-UNKNOWN = "unknown or expired approval id"
+_UNKNOWN = "unknown or expired approval id"
 
+_OPEN = "resolution IS NULL AND expires_ms > ?"
 _REPEATS_MS = 15_000
 _KEPT_MS = 60_000
 
@@ -75,16 +76,22 @@ def add(
 def pending(tx: Tx, known: Container[str] = ()) -> tuple[dict[str, ApprovalRequest | None], list[str]]:
     """Return the open requests by id, oldest first, and the ids of those that wait to be `shown`.
 
-    Requests that the caller already knows come back as None.
+    Those that the caller already knows, or that are answered at this moment, come back as None.
     """
-    rows = _open(tx)
-    requests: dict[str, ApprovalRequest | None] = {}
-    for id, _ in rows:
-        if id in known:
-            requests[id] = None
-        elif row := tx.one("SELECT body FROM approvals WHERE id = ? AND body IS NOT NULL", id):
-            requests[id] = _read(row[0])
-    return requests, [id for id, awaits_showing in rows if awaits_showing and id in requests]
+    rows = tx.all(
+        f"SELECT id, owner, awaits_showing, asked_ms FROM approvals WHERE {_OPEN} ORDER BY asked_ms, position",
+        tx.now,
+    )
+    alive = cache(tx.alive)
+    rows = [row for row in rows if alive(row[1])]
+    requests: dict[str, ApprovalRequest | None] = {row[0]: None for row in rows}
+    if new := [asked_ms for id, _, _, asked_ms in rows if id not in known]:
+        for id, body in tx.all(
+            f"SELECT id, body FROM approvals WHERE {_OPEN} AND asked_ms >= ?", tx.now, new[0]
+        ):
+            if id in requests and id not in known:
+                requests[id] = _read(body)
+    return requests, [id for id, _, awaits_showing, _ in rows if awaits_showing]
 
 
 def shown(tx: Tx, ids: Collection[str]) -> None:
@@ -96,21 +103,22 @@ def shown(tx: Tx, ids: Collection[str]) -> None:
 def answer(tx: Tx, prefix: str, decision: ApprovalResolution, kinds: Container[str] = KINDS) -> str:
     """Decide the one request of these `kinds` that `prefix` names, and return its whole id."""
     tx.lock(ASKED)
-    rows = tx.all("SELECT id, resolution FROM approvals WHERE resolved_ms > ?", tx.now - _REPEATS_MS)
-    recent = {row[0]: row[1] for row in rows}
     # Answered requests count too, or a repeated answer would fall on the next request with that prefix.
-    named = [id for id in (*(id for id, _ in _open(tx)), *recent) if _names(prefix, id, kinds)]
+    live = f"SELECT id, owner, offered, resolution FROM approvals WHERE ({_OPEN} OR resolved_ms > ?)"
+    times = tx.now, tx.now - _REPEATS_MS
+    rows = tx.all(f"{live} AND id = ?", *times, prefix) or tx.all(live, *times)
+    alive = cache(tx.alive)
+    named = [row for row in rows if _names(prefix, row[0], kinds) and (row[3] or alive(row[1]))]
     if len(named) != 1:
-        raise ApprovalError(UNKNOWN)
-    (id,) = named
-    if id not in recent:
-        ((offered,),) = tx.all("SELECT offered FROM approvals WHERE id = ?", id)
+        raise ApprovalError(_UNKNOWN)
+    ((id, _, offered, resolution),) = named
+    if resolution is None:
         if decision not in offered.split():
             raise ApprovalError(f"{decision} was not offered; answer with {' or '.join(offered.split())}")
         _resolve(tx, id, decision)
-    elif recent[id] in ("timeout", "cancelled"):
-        raise ApprovalError(UNKNOWN)
-    elif recent[id] != decision:
+    elif resolution in ("timeout", "cancelled"):
+        raise ApprovalError(_UNKNOWN)
+    elif resolution != decision:
         raise ApprovalError("approval already resolved")
     return str(id)
 
@@ -157,16 +165,6 @@ def forget_session(tx: Tx, session_key: str) -> None:
     tx.run("DELETE FROM grants WHERE session_key = ?", session_key)
 
 
-def _open(tx: Tx) -> list[tuple[str, int]]:
-    rows = tx.all(
-        "SELECT id, awaits_showing, owner FROM approvals WHERE resolution IS NULL AND expires_ms > ?"
-        " ORDER BY asked_ms, position",
-        tx.now,
-    )
-    alive = cache(tx.alive)
-    return [(id, awaits_showing) for id, awaits_showing, owner in rows if alive(owner)]
-
-
 def _names(prefix: str, id: str, kinds: Container[str]) -> bool:
     kind, _, unique = id.partition(":")
     return bool(prefix) and kind in kinds and (id.startswith(prefix) or unique.startswith(prefix))
@@ -196,7 +194,7 @@ def _digest(request: ApprovalRequest) -> bytes:
     call = (request.session_key, request.session_id, request.plugin_id, request.tool_name, request.params)
     try:
         data = msgspec.msgpack.encode(call, order="sorted")
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, RecursionError):
         data = pack(call)  # The order of keys now counts, which at worst asks again.
     return hashlib.sha256(data).digest()
 
