@@ -64,7 +64,7 @@ class Envelope(msgspec.Struct, gc=False):
     def put(self, name: str, wire_name: str, value: Any, decode: Callable[[bytes], Any]) -> None:
         """Encode a mutable field of the event, or raise `InvalidMessage`."""
         data = self.parts[name] = pack(value, wire_name)
-        # Most tools' params hold only strings and numbers. Copying those takes a sixth of the time of decoding.
+        # Most tools' params hold only strings and numbers. Copying those is six times faster than decoding.
         if type(value) is dict and _SHAREABLE.issuperset(map(type, value.values())):
             self.copiers[name] = value.copy().copy
         else:

@@ -7,6 +7,7 @@ life had started dies with it, so no handler runs twice.
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
+from functools import partial
 
 import trio
 
@@ -32,6 +33,9 @@ from ._worker import Worker
 
 # A host that dispatches `before_tool_call` by itself may never say how an approval ended.
 _MAX_OWED = 16_384
+# Stopping a handler takes five times as long as answering its caller. When more calls than this fall due at
+# once, the answers go first and the rest of the cancellations follow over the next turns of the loop.
+_BURST = 8
 
 Desk = Callable[[str, Call | None, str, bytes], Awaitable[bytes]]
 
@@ -313,9 +317,13 @@ class Actor:
 
     def _stop(self, call: Call) -> bool:
         call.cancelled = True
-        if was_running := self._release(call):
+        if not self._release(call):
+            return False
+        if self._site.timer.burst < _BURST:
             self.life.cancel(call)
-        return was_running
+        else:
+            self._site.courier.soon(partial(self.life.cancel, call))
+        return True
 
     def _fail_all(self, calls: list[Call], kind: FailureKind, detail: str) -> None:
         self.owed.clear()

@@ -7,7 +7,7 @@ from typing import NoReturn
 import trio
 
 # Enough to spread the cost of a checkpoint, and few enough that a backlog delays no deadline.
-_BATCH = 32
+_BATCH = 16
 
 
 class Courier:

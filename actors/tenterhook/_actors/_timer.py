@@ -34,6 +34,8 @@ class Timer:
     def __init__(self) -> None:
         self.lanes: dict[object, OrderedDict[Timed, None]] = {}
         self.wake_at = inf
+        #: How many entries have fallen due together with the one that is expiring now.
+        self.burst = 0
         self._scope = trio.CancelScope()
 
     def add(self, entry: Timed) -> None:
@@ -68,5 +70,7 @@ class Timer:
             while lane and (entry := next(iter(lane))).deadline <= now:
                 del lane[entry]
                 entry.expire()
+                self.burst += 1
+        self.burst = 0
         self.lanes = {key: lane for key, lane in self.lanes.items() if lane}
         self.wake_at = self.earliest()

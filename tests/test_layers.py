@@ -1,0 +1,59 @@
+"""Imports run one way, and every public name exists."""
+
+import ast
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tenterhook as th
+import tenterhook_protocol
+
+LAYERS = ["_actors", "_state", "_host", "_bridge"]
+
+
+def imports(path, root):
+    package = ".".join(path.relative_to(root.parent).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_the_protocol_is_pure():
+    root = Path(tenterhook_protocol.__file__).parent
+    used = {name.partition(".")[0] for path in root.rglob("*.py") for name in imports(path, root)}
+    assert "msgspec" in used and not used & {
+        "tenterhook",
+        "trio",
+        "asyncio",
+        "socket",
+        "subprocess",
+        "sqlite3",
+    }
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_those_below_it(layer):
+    root = Path(th.__file__).parent
+    names = [name.split(".") for path in (root / layer).rglob("*.py") for name in imports(path, root)]
+    used = {name[1] for name in names if name[0] == "tenterhook" and name[1:]}
+    assert names and used <= {*LAYERS[: LAYERS.index(layer) + 1], "_extras"}
+
+
+def test_type_checkers_and_the_interpreter_see_the_same_names():
+    tree = ast.parse(Path(th.__file__).read_text())
+    declared = {alias.asname for node in ast.walk(tree) for alias in getattr(node, "names", ())} - {None}
+    assert declared == set(th.__all__) - set(tenterhook_protocol.__all__)
+    assert all(getattr(th, name) is not None for name in th.__all__)
+
+
+def test_no_extra_is_imported_until_it_is_used():
+    program = "import sys, tenterhook as th; [getattr(th, name) for name in th.__all__]; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    extras = {"hypothesis", "langchain", "mcp", "agents", "opentelemetry", "psycopg", "pydantic", "starlette"}
+    assert "trio" in loaded and not loaded & extras
