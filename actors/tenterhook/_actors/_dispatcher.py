@@ -26,6 +26,7 @@ from ._loading import Found
 from ._site import Site, open_site
 from ._status import HandlerStatus, Status
 from ._tracing import Tracer
+from ._witness import current_witness
 
 # The longest that an approval can wait, and then a chain's worth of time for asking it.
 _APPROVALS_SETTLE = 2 * MAX_TIMEOUT_MS / 1000
@@ -80,11 +81,15 @@ class Dispatcher:
         end_trace = site.tracer and context.run(site.tracer.start, hook, None)
         kind = Broadcast if route.hook.kind in ("observe", "evaluate") else Chain
         dispatch = kind(site, route, envelope, context, callers, cancellation)
+        if witness := current_witness.get():
+            witness.begins(dispatch)
         outcome = None
         try:
             outcome = dispatch.begin() or await dispatch.wait()
             return outcome
         finally:
+            if witness:
+                witness.dispatches[dispatch] = outcome
             if end_trace:
                 end_trace("cancelled" if outcome is None else "allowed" if outcome.allowed else "refused")
 
@@ -94,18 +99,27 @@ class Dispatcher:
 
         A plugin that is too far behind misses the event; `status` counts those.
         """
+        calls = self.seal(hook, event, ctx, self._callers())
+        if (witness := current_witness.get()) is None or witness.emits():
+            for call in calls:
+                call.link.actor.tell(call)
+
+    def seal(self, hook: str, event: object, ctx: object, callers: tuple[Call, ...] = ()) -> list[Call]:
+        """Return the calls of an emitted event, which share nothing with it. Any thread may call this."""
         if (row := self.hooks.get(hook)) is None:
             raise self._unknown(hook)
         if row.kind != "observe":
             raise HostError(f"{hook} gives a decision, so await dispatch({hook!r}, ...) in place of emit")
         if (route := self.generation.routes.get(hook)) is None:
-            return
+            return []
         envelope = route.packer.seal(event, ctx)
         event, ctx, envelope = envelope.event, envelope.ctx, envelope.detached()
-        size, callers = envelope.size(), self._callers()
-        for link in route.links:
-            if link.applies is None or link.applies(event, ctx):
-                link.actor.tell(Call(link, envelope, None, copy_context(), callers, size=size))
+        size = envelope.size()
+        return [
+            Call(link, envelope, None, copy_context(), callers, size=size)
+            for link in route.links
+            if link.applies is None or link.applies(event, ctx)
+        ]
 
     def status(self) -> Status:
         """Return a snapshot of every plugin and handler."""
