@@ -55,7 +55,7 @@ class Refused(Exception):
 def config(*ids, isolation="task", **entry):
     """A config with these puppets, by default the one called "puppet"."""
     own = {"path": __file__, "isolation": isolation, "config": {"diary": str(Path("diary").absolute())}}
-    return {"plugins": {"entries": {id: own | entry for id in ids or ["puppet"]}}}
+    return {"plugins": {"entries": dict.fromkeys(ids or ["puppet"], own | entry)}}
 
 
 def diary():

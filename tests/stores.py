@@ -1,6 +1,6 @@
 """Fixtures for state: SQLite files, and databases on a throwaway PostgreSQL server on loopback.
 
-Both wait on threads, so tests that use them run on the real clock. For the virtual clock use ":memory:".
+Both tell real time, so tests that use them run on the real clock. For the virtual clock use ":memory:".
 """
 
 import glob

@@ -11,7 +11,7 @@ from tenterhook_protocol._lifecycle import SessionEndEvent, SessionEndReason, Se
 from tenterhook_protocol._plugin_state import MAX_KEY, CleanupEvent, CleanupReason, SetExtension
 
 from .._actors._dispatcher import Dispatcher
-from .._state import Store, _sessions
+from .._state import Store, Tx, _approvals, _sessions
 from ._cleanup import clean_up
 from ._errands import Errands
 from ._extensions import Extensions, Session
@@ -21,6 +21,8 @@ from ._run_context import RunContexts
 _MAX_PAGE = 1000
 # The ends that a person asks for wipe the slate. The others only close a chapter of the same conversation.
 _CLEARS: dict[str, CleanupReason] = {"new": "reset", "reset": "reset", "deleted": "delete"}
+# The ends that the person doesn't notice, and so would not expect to be asked again after.
+_KEEPS_GRANTS = ("shutdown", "restart", "compaction")
 
 
 def end_of(ended: _sessions.Ended, event: SessionEndEvent) -> tuple[SessionEndEvent, SessionContext]:
@@ -114,12 +116,19 @@ class Sessions:
             raise HostError(f"bad event for session_end: {error}") from None
         cleanup = _CLEARS.get(reason)
 
+        def end_stored(tx: Tx) -> _sessions.Ended | None:
+            ended = _sessions.end(tx, key, clear=cleanup is not None, delete=cleanup == "delete")
+            if reason not in _KEEPS_GRANTS:
+                _approvals.forget_session(tx, key)
+            return ended
+
         async def end() -> bool:
-            if await self._store.read(lambda tx: _sessions.find(tx, key)) is None:
+            # A host that only checks tools has grants under keys that it never started.
+            if not await self._store.read(
+                lambda tx: _sessions.find(tx, key) or _approvals.has_session(tx, key)
+            ):
                 return False
-            ended = await self._store.write(
-                lambda tx: _sessions.end(tx, key, clear=cleanup is not None, delete=cleanup == "delete")
-            )
+            ended = await self._store.write(end_stored)
             if ended:
                 self._dispatcher.emit("session_end", *end_of(ended, event))
             if cleanup:

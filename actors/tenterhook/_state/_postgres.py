@@ -103,6 +103,8 @@ class PostgresStore(Store):
         self._pool: ConnectionPool[_Connection] | None = None
         self._joining = threading.Lock()
         self._attending = False
+        self._leased_until = math.inf
+        #: When this runtime may next declare others dead. Infinite while it is cut off.
         self._judge_from = 0.0
 
     async def check(self) -> None:
@@ -126,6 +128,8 @@ class PostgresStore(Store):
                     tx = _Tx(db, self.owner)
                     if not write:
                         return fn(tx)
+                    if time.monotonic() > self._leased_until:
+                        self._renew(db)  # Or the others would take what it writes for a dead runtime's.
                     with db.transaction():
                         result = fn(tx)
                         for topic in tx.signals:
@@ -178,8 +182,7 @@ class PostgresStore(Store):
         if not self._joining.acquire(timeout=patience):
             raise self._too_slow()
         try:
-            if self._closed:
-                raise StateError(f"the state in {self.name} was closed with its runtime")
+            self._check_open()
             if self._pool is None:
                 with self._connect() as db:
                     with db.transaction():
@@ -215,14 +218,18 @@ class PostgresStore(Store):
     def _renew(self, db: _Connection) -> None:
         """Renew this runtime's lease, and declare dead those whose leases have run out."""
         tx, lease_ms = _Tx(db, self.owner), round(self._lease * 1000)
+        now = time.monotonic()
+        if now > self._leased_until:
+            self._judge_from = max(self._judge_from, now + self._lease)
         tx.run(
             f"INSERT INTO owners VALUES (?, {_NOW_MS} + ?)"
             " ON CONFLICT (id) DO UPDATE SET expires_ms = excluded.expires_ms",
             self.owner,
             lease_ms,
         )
+        self._leased_until = now + self._lease
         # Nobody could renew during an outage, so after one everybody gets a whole lease to come back.
-        if time.monotonic() >= self._judge_from:
+        if now >= self._judge_from:
             tx.run(
                 f"WITH dead AS (DELETE FROM owners WHERE expires_ms < {_NOW_MS}"
                 " AND pg_postmaster_start_time() < clock_timestamp() - ? * interval '1 ms' RETURNING id)"

@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 import attrs
 
+from . import _approvals
 from ._schema import TABLES
 from ._store import Tx
 
@@ -74,6 +75,8 @@ def join(tx: Tx, key: str, owner: str, session_id: str | None, agent_id: str | N
         tx.run("INSERT INTO serving VALUES (?, ?) ON CONFLICT DO NOTHING", key, owner)
         return Joined(old.id, started=False)
     ended = next(iter(_end(tx, [key])), None) if old and old.live else None
+    if old and session_id not in (None, old.id):
+        _approvals.forget_session(tx, key)
     id = session_id or str(uuid.uuid4())
     tx.run(
         "INSERT INTO sessions VALUES (?, ?, ?, 1, ?) ON CONFLICT (session_key) DO UPDATE"

@@ -77,6 +77,11 @@ def _is_locked(path: Path) -> bool:
     return False
 
 
+async def _on_the_loop(fn: Callable[[], T]) -> T:
+    await trio.lowlevel.checkpoint()
+    return fn()
+
+
 class MemoryStore(Store):
     """Throwaway state. It does no I/O, so it runs on the loop, and its clock is trio's."""
 
@@ -89,8 +94,7 @@ class MemoryStore(Store):
         pass
 
     async def _offload(self, transact: Callable[[], T], write: bool) -> T:
-        await trio.lowlevel.checkpoint()
-        return transact()
+        return await _on_the_loop(transact)
 
     def _transact(self, fn: Callable[[Tx], T], write: bool, patience: float) -> T:
         if self._db is None:
@@ -122,9 +126,13 @@ class FileStore(Store):
         self._presence: sqlite3.Connection | None = None
         self._damage: str | None = None
         self._found = False
-        self._polling = False
+        self._used = self._polling = False
+        # While a thread works, a virtual clock jumps to the next deadline, which is often the caller's.
+        self._threaded = not hasattr(trio.lowlevel.current_clock(), "autojump_threshold")
 
     async def read(self, fn: Callable[[Tx], T]) -> T:
+        if self._threaded:  # Another runtime may make the file. But polling would spin a virtual clock.
+            self._start_polling()
         return await (super().read(fn) if self._exists() else self._nothing.read(fn))
 
     async def check(self) -> None:
@@ -143,17 +151,22 @@ class FileStore(Store):
         self._found = self._found or os.path.exists(self._path)
         return self._found
 
-    async def _offload(self, transact: Callable[[], T], write: bool) -> T:
+    def _start_polling(self) -> None:
         if not self._polling and not self._closed:
             self._polling = True
             self._nursery.start_soon(self._poll)
-        return await super()._offload(transact, write)
+
+    async def _offload(self, transact: Callable[[], T], write: bool) -> T:
+        self._used = True
+        self._start_polling()
+        return await (super()._offload(transact, write) if self._threaded else _on_the_loop(transact))
 
     def _transact(self, fn: Callable[[Tx], T], write: bool, patience: float) -> T:
         if self._damage is not None:
             raise self._refuse(self._damage)
         try:
             with self._mutexes[write]:
+                self._check_open()
                 if write not in self._connections:
                     self._connections[write] = self._open(write)
                 db = self._connections[write]
@@ -260,8 +273,10 @@ class FileStore(Store):
                     (self._owners / self.owner).unlink(missing_ok=True)
 
         await self._nothing.aclose()
-        if self._polling:
+        if self._used and self._threaded:
             await finish_on_thread(close)
+        else:
+            close()
 
 
 def _store_signals(tx: Tx) -> None:

@@ -266,8 +266,7 @@ class Store(ABC):
             return result
 
         def transact() -> T:
-            if self._closed:
-                raise StateError(f"the state in {self.name} was closed with its runtime")
+            self._check_open()
             # A queue that moves is a busy store, not a failed one, so the wait counts from the last commit.
             patience = max(asked, self._last_commit[write]) + self._timeout - time.monotonic()
             if patience <= 0:
@@ -290,6 +289,10 @@ class Store(ABC):
     async def _offload(self, transact: Callable[[], T], write: bool) -> T:
         limiter = self._writers if write else self._readers
         return await trio.to_thread.run_sync(transact, limiter=limiter, abandon_on_cancel=True)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StateError(f"the state in {self.name} was closed with its runtime")
 
     def _too_slow(self) -> StateError:
         return StateError(f"the state in {self.name} did not answer within {self._timeout:g} s")

@@ -1,0 +1,141 @@
+"""The SQLite file: when it is made, when it is refused, and a disk that is full or locked."""
+
+import resource
+import sqlite3
+import stat
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import trio
+from puppet import Refused, call, config, enqueue, recorder, take
+from stores import query
+
+import tenterhook as th
+
+FILE = Path(".tenterhook/state.db")
+
+
+def test_opening_and_dispatching_make_no_file_and_need_no_thread():
+    script = """
+import sys, trio, tenterhook as th
+
+async def main():
+    async with th.open_runtime(config={"plugins": {"deny": ["gone"]}}) as runtime:
+        await runtime.dispatch("before_tool_call", {"toolName": "a", "params": {}})
+        assert await runtime.sessions.get("s") is None
+        assert not await runtime.approvals.pending()
+        assert not await runtime.end_session("s", "reset")
+
+trio.to_thread.run_sync = trio.lowlevel.start_thread_soon = None
+trio.run(main)
+assert "psycopg" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert list(Path().iterdir()) == []
+
+
+async def test_the_default_file_is_beside_the_config_and_private():
+    Path("é #?%").mkdir()
+    Path("é #?%/tenterhook.json").write_text("{plugins: {}}")
+    async with th.open_runtime(config="é #?%/tenterhook.json") as runtime:
+        await runtime.start_session("s")
+        file = "é #?%" / FILE
+        assert query(file, "PRAGMA journal_mode") == [("wal",)]
+        for path in (file.parent, *file.parent.iterdir()):
+            assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+    assert not list(file.parent.glob("*-owners/*"))
+
+
+def scribble(offset):
+    with FILE.open("r+b") as file:
+        file.seek(offset)
+        file.write(b"\xff" * 200)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda: query(FILE, "UPDATE tenterhook SET version = 99"), "schema version 99"),
+        (lambda: query(FILE, "DROP TABLE tenterhook"), "not Tenterhook's"),
+        (lambda: FILE.write_text("Dear diary"), "damaged"),
+        (lambda: FILE.write_bytes(FILE.read_bytes()[:10_000]), "damaged"),
+        (lambda: scribble(5 * 4096), "damaged"),
+    ],
+    ids=["newer", "foreign", "text", "cut short", "scribbled on"],
+)
+async def test_a_file_that_cannot_be_used_is_refused_untouched(spoil, complaint):
+    async with th.open_runtime() as runtime:
+        await runtime.start_session("s")
+    spoil()
+    before = FILE.read_bytes()
+    with pytest.raises(th.StateError, match=rf"state\.db.*{complaint}.*untouched"):
+        async with th.open_runtime():
+            pass
+    assert FILE.read_bytes() == before
+
+
+async def test_a_full_disk_fails_that_call_and_loses_nothing():
+    async with th.open_runtime(config=config()) as runtime:
+        await runtime.start_session("s")
+        await enqueue(runtime, "before")
+        await call(runtime, "set_session_extension", "s", "raw", "before")
+        unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (Path(f"{FILE}-wal").stat().st_size + 8192, unlimited[1]))
+        try:
+            with pytest.raises(th.StateError, match="disk"):
+                await runtime.sessions.plugin_patch("s", "puppet", "raw", "x" * 60_000)
+            with pytest.raises(Refused, match="disk"):
+                await enqueue(runtime, "x" * 30_000, idempotency_key="key")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+        await enqueue(runtime, "after", idempotency_key="key")
+        assert await take(runtime) == ["before", "after"]
+        assert await call(runtime, "get_session_extension", "s", "raw") == "before"
+
+
+async def test_a_locked_file_fails_writes_within_the_bound_and_a_consume_is_not_forgotten():
+    async with th.open_runtime(config=config(), limits=th.Limits(state=0.1)) as runtime:
+        await runtime.start_session("s")
+        await enqueue(runtime, "x")
+        lease = await runtime.sessions.lease_injections("s")
+
+        async def fails(key):
+            with pytest.raises(th.StateError, match=r"did not answer within 0\.1 s"):
+                await runtime.start_session(key)
+
+        with closing(sqlite3.connect(FILE)) as intruder, trio.fail_after(10):
+            intruder.execute("BEGIN IMMEDIATE")
+            async with trio.open_nursery() as nursery:
+                for number in range(200):
+                    nursery.start_soon(fails, str(number))
+            await lease.consume()
+            assert (await runtime.sessions.get("s")).live
+    assert query(FILE, "SELECT * FROM injections") == []
+
+
+async def test_a_turn_in_a_live_session_with_nothing_queued_writes_nothing():
+    plugins = [recorder([], "agent_turn_prepare", "agent_end")]
+    async with th.open_runtime(plugins=plugins) as runtime:
+        await runtime.start_session("s")
+        files = [FILE, Path(f"{FILE}-wal")]
+        before = [(file.stat().st_mtime_ns, file.read_bytes()) for file in files]
+        async with runtime.turn("hello", {"sessionKey": "s"}):
+            pass
+        assert [(file.stat().st_mtime_ns, file.read_bytes()) for file in files] == before
+
+
+@pytest.mark.parametrize("state", ["", "mysql://user:hunter2@127.0.0.1/db"])
+async def test_a_state_that_is_no_place_is_refused(state):
+    with pytest.raises(th.ConfigError, match="SQLite file, a postgresql:// URL") as caught:
+        async with th.open_runtime(state=state):
+            pass
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_a_virtual_clock_does_not_jump_while_the_file_is_used(autojump_clock):
+    async with th.open_runtime(config={"plugins": {}}) as runtime:
+        await runtime.start_session("s")
+    assert (trio.current_time(), runtime.unfinished) == (0, ())
