@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from ._actors._status import Status as Status
     from ._actors._tracing import Tracer as Tracer
     from ._bridge._start import start_runtime as start_runtime
+    from ._host._model_call import ModelCall as ModelCall
     from ._host._runtime import Runtime as Runtime
     from ._host._runtime import open_runtime as open_runtime
+    from ._host._turn import Turn as Turn
     from ._state._store import StateError as StateError
 else:
     # Each name is imported at its first use, because a coding CLI starts a process for every hook.
@@ -25,7 +27,9 @@ else:
         "._actors._status": ["HandlerStatus", "PluginStatus", "Status"],
         "._actors._tracing": ["Tracer"],
         "._bridge._start": ["start_runtime"],
+        "._host._model_call": ["ModelCall"],
         "._host._runtime": ["Runtime", "open_runtime"],
+        "._host._turn": ["Turn"],
         "._state._store": ["StateError"],
     }
     _HOMES = {name: module for module, names in _MODULES.items() for name in names}

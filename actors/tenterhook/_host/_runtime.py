@@ -23,12 +23,18 @@ from .._actors._loading import find_plugins
 from .._actors._plugin import Plugin
 from .._actors._tracing import Tracer
 from .._state import StateError, StateRefused, Store, Tx, _sessions, make_store
+from ._approvals import Approvals
+from ._asking import Asker
 from ._cleanup import clean_up, has_cleanups
+from ._cron import JobRunner, Scheduler
 from ._departures import Departures
 from ._errands import Errands
 from ._run_context import RunContexts
 from ._sessions import Sessions
 from ._shutdown import Step, run_steps
+from ._tools import Tools
+from ._transcript import Transcript
+from ._turns import Turns
 
 log = logging.getLogger("tenterhook")
 
@@ -37,6 +43,7 @@ class _Options(msgspec.Struct, frozen=True, kw_only=True):
     plugins: tuple[Plugin, ...]
     limits: Limits
     gateway: GatewayContext
+    cron: bool | JobRunner
     keep_sessions: bool
     show_errors: bool
     state_from_config: bool
@@ -53,6 +60,8 @@ class Runtime:
         self._errands = Errands(dispatcher.nursery)
         self._departures = Departures(dispatcher, store)
         self._runs = RunContexts(dispatcher)
+        self._asker = Asker(dispatcher, store)
+        self._scheduler = Scheduler(dispatcher, store, options.gateway, options.cron)
         self._reloading = trio.Lock()
         self._restarting = False
         self._unfinished: list[str] = []
@@ -66,6 +75,19 @@ class Runtime:
         self.sessions = Sessions(dispatcher, store, self._errands, self._runs, keep=options.keep_sessions)
         self.start_session = self.sessions.start
         self.end_session = self.sessions.end
+
+        tools = Tools(dispatcher, self._asker)
+        self.check_tool = tools.check_tool
+        self.call_tool = tools.call_tool
+        self.resolve_exec_env = tools.resolve_exec_env
+        self.approvals = Approvals(store, self._asker)
+        self.cron = self._scheduler.client
+
+        self.transcript = Transcript(dispatcher, self.sessions)
+        turns = Turns(dispatcher, self.sessions, tools, self.transcript)
+        self.turn = turns.turn
+        self.resume_turn = turns.resume_turn
+        self.abandon_turn = turns.abandon_turn
 
     @property
     def unfinished(self) -> tuple[Failure | str, ...]:
@@ -130,6 +152,8 @@ class Runtime:
             await started.wait()
         if not self._options.keep_sessions:
             await nursery.start(self._departures.watch)
+        # Last, so that the host has its runtime before its function is given a job.
+        self._scheduler.start(nursery)
 
     async def _forget_disabled(self) -> None:
         def stored(tx: Tx) -> list[str]:
@@ -157,6 +181,7 @@ class Runtime:
             await dispatcher.drain()
 
         steps = [
+            Step(0.05, self._asker.aclose, "withdrawing its approvals"),
             Step(0.25, drain),
             Step(
                 0.25 if dispatcher.handles("session_end") else 0.1,
@@ -177,6 +202,7 @@ class Runtime:
             Step(0.04, self._store.aclose, "closing its state"),
         ]
         with dispatcher.closing():
+            self._scheduler.stop()
             # Stopping the actors afterwards can take the grace.
             budget = max(limits.shutdown - limits.grace, limits.shutdown / 2)
             self._unfinished = await run_steps(steps, budget)
@@ -191,6 +217,7 @@ async def open_runtime(
     state: str | os.PathLike[str] | None = None,
     hooks: Iterable[Hook] = (),
     limits: Limits | None = None,
+    cron: bool | JobRunner = True,
     keep_sessions: bool = False,
     port: int = 0,
     workspace_dir: str | os.PathLike[str] | None = None,
@@ -207,6 +234,8 @@ async def open_runtime(
             the config's `state`, or else ``.tenterhook/state.db`` beside the config, made on first use.
         hooks: The host's own rows for the catalogue.
         limits: Bounds on waits and queues.
+        cron: An async function that runs a due job and returns its summary. With True, jobs only fire
+            `cron_changed`. With False, this runtime fires none.
         keep_sessions: For a host that runs one process per event. Its sessions outlive it, and only
             `end_session` ends them.
         port, workspace_dir, shared_config: What plugins see in the gateway's context, the last as `config`.
@@ -228,6 +257,7 @@ async def open_runtime(
         plugins=tuple(plugins),
         limits=limits,
         gateway=gateway,
+        cron=cron,
         keep_sessions=keep_sessions,
         show_errors=show_errors,
         state_from_config=state is None,

@@ -1,0 +1,70 @@
+"""Masks credentials in a message on its way to the transcript.
+
+Only shapes that can't be mistaken for prose are masked: a false match would destroy a user's text.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tenterhook_protocol._wire import MAX_DEPTH
+
+MASK = "[masked]"
+
+_CREDENTIAL = re.compile(
+    r"""
+      -----BEGIN\ [A-Z ]{0,20}PRIVATE\ KEY-----(?:[^-]|-(?!----))*+-----END\ [A-Z ]{0,20}PRIVATE\ KEY-----
+    | (?<![\w-])(?:
+          sk-(?=[\w-]{0,64}[A-Z])[\w-]{32,}
+        | gh[pousr]_[A-Za-z0-9]{36,} | github_pat_\w{60,}
+        | xox[abprs]-\d[\w-]{20,}
+        | AKIA[A-Z0-9]{16}\b
+        | AIza[\w-]{35}
+      )
+    | (?<=Authorization:\ Bearer\ )[\w.~+/=-]{16,}
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_SECRET_KEY = re.compile(
+    r"(?:password|passwd|secret|authorization|(?:api|private)[_-]?key|(?:access|refresh|auth)[_-]?token)$",
+    re.IGNORECASE,
+)
+
+
+def mask(message: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of `message` without credentials in its text, tool arguments or `details`."""
+    masked = dict(message)
+    content = message.get("content")
+    if isinstance(content, str):
+        masked["content"] = _mask(content)
+    elif isinstance(content, list):
+        masked["content"] = [_mask_block(block) for block in content]
+    if "details" in message:
+        masked["details"] = _mask(message["details"], by_key=True)
+    return masked
+
+
+def _mask_block(block: object) -> object:
+    # Image data and signed thinking are left alone: a change makes them useless to the model.
+    if not isinstance(block, Mapping):
+        return _mask(block)
+    return {key: _mask(value) if key in ("text", "arguments") else value for key, value in block.items()}
+
+
+def _mask(value: object, depth: int = 0, *, by_key: bool = False) -> object:
+    if depth > MAX_DEPTH:
+        return MASK
+    if isinstance(value, str):
+        return _CREDENTIAL.sub(MASK, value)
+    if isinstance(value, list | tuple):
+        return [_mask(item, depth + 1, by_key=by_key) for item in value]
+    if isinstance(value, Mapping):
+        return {
+            key: MASK if by_key and _is_secret(key, item) else _mask(item, depth + 1, by_key=by_key)
+            for key, item in value.items()
+        }
+    return value
+
+
+def _is_secret(key: object, value: object) -> bool:
+    return isinstance(value, str) and bool(value) and _SECRET_KEY.search(str(key)) is not None

@@ -1,0 +1,52 @@
+"""Reading what a host hands to a service: its records, and its exceptions."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from tenterhook_protocol import Context, HostError
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+ContextLike = Context | Mapping[str, Any] | None
+
+
+def read(value: object, kind: type[S], what: str) -> S:
+    """Return a dict, or another struct with like fields, as a `kind`. None is an empty dict."""
+    if value is None or isinstance(value, Mapping):
+        value = respell(value or {}, kind)
+    try:
+        return msgspec.convert(value, kind, from_attributes=isinstance(value, msgspec.Struct))
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise HostError(f"bad {what}: {error}") from None
+
+
+def respell(fields: Mapping[str, Any], kind: type[msgspec.Struct]) -> dict[str, Any]:
+    """Give the keys that are fields of `kind` their wire spelling, or a guard would never see them."""
+    spellings = _spellings(kind)
+    return {spellings.get(key, key): value for key, value in fields.items()}
+
+
+def wire(struct: msgspec.Struct) -> dict[str, Any]:
+    """Return the fields that are set, by wire name. Unlike `to_builtins`, this leaves free-form values be."""
+    fields = zip(struct.__struct_encode_fields__, msgspec.structs.astuple(struct), strict=True)
+    return {
+        name: wire(value) if isinstance(value, msgspec.Struct) else value
+        for name, value in fields
+        if value is not None and name != "context"
+    }
+
+
+def explain(exception: BaseException) -> str:
+    """Return the text of an event's `error` field."""
+    if not isinstance(exception, Exception):  # Cancellation, in trio's form or asyncio's, or Ctrl-C.
+        return "cancelled"
+    return str(exception) or type(exception).__name__
+
+
+@cache
+def _spellings(kind: type[msgspec.Struct]) -> dict[str, str]:
+    names = zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
+    return {spelling: key for name, key in names for spelling in (name, key[0].upper() + key[1:])}

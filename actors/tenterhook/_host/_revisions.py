@@ -1,0 +1,45 @@
+"""How often plugins may send one run's answer back to the model."""
+
+import hashlib
+from collections.abc import Iterable
+
+import msgspec
+
+from tenterhook_protocol import Opinion, Retry
+
+from ._prompt import join
+
+MAX_PER_RUN = 3
+
+
+class Revisions(msgspec.Struct):
+    granted: int = 0
+    attempts: dict[str, dict[str, int]] = {}
+    """By plugin, then by key."""
+
+    def grant(self, reason: str | None, opinions: Iterable[Opinion]) -> str | None:
+        """Count a merged `revise`, and return what to tell the model. None means that the answer stands."""
+        if self.granted >= MAX_PER_RUN:
+            return None
+        wishes = [opinion for opinion in opinions if opinion.result.action == "revise"]
+        text = self._instruction((reason or "").strip(), wishes)
+        self.granted += bool(text)
+        return text or None
+
+    def _instruction(self, reason: str, wishes: list[Opinion]) -> str:
+        plain_reasons = []
+        for wish in wishes:
+            retry = wish.result.retry
+            if not (instruction := retry.instruction.strip() if retry else ""):
+                plain_reasons.append((wish.result.reason or "").strip())
+            elif self._within_limit(wish.plugin, retry, instruction):
+                return reason if instruction in reason else join((reason, instruction))
+        # One plugin's spent budget must not silence another.
+        return join(plain_reasons)
+
+    def _within_limit(self, plugin: str, retry: Retry, instruction: str) -> bool:
+        digest = hashlib.sha256(instruction.encode(errors="surrogatepass")).hexdigest()
+        key = (retry.idempotency_key or "").strip() or f"instruction:{digest}"
+        attempts = self.attempts.setdefault(plugin, {})
+        attempts[key] = attempts.get(key, 0) + 1
+        return attempts[key] == 1 or attempts[key] <= (retry.max_attempts or 1)

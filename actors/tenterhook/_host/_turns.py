@@ -1,0 +1,190 @@
+"""The doors to a turn. Neither keeps a cancel scope open, so its block may run in any task."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from tenterhook_protocol import AgentContext, Attachment, HostError, ToolRequester
+from tenterhook_protocol._wire import unpacker
+
+from .._actors._dispatcher import Dispatcher
+from .._actors._log import logger
+from .._state import StateError
+from ._reading import ContextLike, read
+from ._sessions import Sessions
+from ._tools import Tools
+from ._transcript import Transcript, without_details
+from ._turn import Keeper, Run, Services, Turn
+from ._turn_context import fill
+from ._turn_opening import Opening, Request
+
+
+class Turns:
+    def __init__(
+        self, dispatcher: Dispatcher, sessions: Sessions, tools: Tools, transcript: Transcript
+    ) -> None:
+        self._dispatcher, self._sessions = dispatcher, sessions
+        self._services = Services(dispatcher, sessions, tools, transcript)
+
+    @asynccontextmanager
+    async def turn(
+        self,
+        prompt: str,
+        ctx: ContextLike = None,
+        *,
+        messages: Iterable[Any] = (),
+        system_prompt: str | None = None,
+        provider: str | None = None,
+        model: str | None = None,
+        tools: Iterable[str] | None = None,
+        attachments: Iterable[Attachment | Mapping[str, Any]] | None = None,
+        message_id: str | None = None,
+        heartbeat_name: str | None = None,
+        sender_is_owner: bool | None = None,
+        role_ids: Iterable[str] | None = None,
+        store: Keeper | None = None,
+        mask: bool = True,
+    ) -> AsyncIterator[Turn]:
+        """Run the hooks that open a turn, and emit `agent_end` however the block is left.
+
+        Args:
+            prompt: What the user wrote.
+            ctx: An `AgentContext`, or a dict of its fields. Its session is started if it is not live.
+            messages: The history, without `prompt`.
+            system_prompt, provider, model: The host's own, which plugins may change.
+            tools: The names of the tools on offer, which plugins may narrow.
+            attachments: The kinds of file that came with the prompt.
+            message_id, heartbeat_name, sender_is_owner, role_ids: Only passed on to plugins.
+            store: Awaited with each message to keep: first the user's, or the notice that stands in for a
+                blocked one, and then whatever passes `Turn.write`.
+            mask: Whether credentials are masked in those messages.
+        """
+        fields = {
+            "prompt": prompt,
+            "messages": _listed(messages),
+            "systemPrompt": system_prompt,
+            "tools": _listed(tools),
+            "attachments": _listed(attachments),
+            "messageId": message_id,
+            "heartbeatName": heartbeat_name,
+            "senderIsOwner": sender_is_owner,
+            "roleIds": _listed(role_ids),
+        }
+        request = _request(fields)
+        context = _context(ctx, provider, model)
+        try:
+            context = await self._in_session(context)
+            if context.session_key and self._dispatcher.handles("agent_end"):
+                await self.abandon_turn(context.session_key)
+        except StateError as error:
+            # The guards need no state, and the next turn starts the session.
+            logger.warning("a turn goes ahead without starting its session: %s", error)
+        run = Run(context, _requester(context, request))
+        turn = Turn(self._services, run, request, store, mask)
+        opening = Opening(self._dispatcher, self._sessions, request, context)
+        async with self._running(turn):
+            try:
+                await opening.run()
+            finally:
+                run.ctx, run.additions = opening.ctx, opening.additions
+                turn._lease, turn.failures = opening.lease, tuple(opening.failures)
+            await turn._begin(opening.verdict)
+            yield turn
+
+    @asynccontextmanager
+    async def resume_turn(
+        self,
+        ctx: ContextLike,
+        *,
+        messages: Iterable[Any] = (),
+        store: Keeper | None = None,
+        mask: bool = True,
+    ) -> AsyncIterator[Turn]:
+        """Go on with the turn that is paused in the session of `ctx`, with that turn's own context.
+
+        No opening hook runs. If nothing is paused, this is a turn whose opening the host never saw.
+        """
+        request, context = _request({"messages": _listed(messages)}), _context(ctx)
+        if not context.session_key:
+            raise HostError("only a context with a session can resume a turn")
+        context = await self._in_session(context)
+        saved = await self._sessions.load_turn(context.session_key or "")
+        run = unpacker(Run)(saved) if saved else Run(context, _requester(context, request), announced=True)
+        turn = Turn(self._services, run, request, store, mask)
+        turn._saved = saved
+        async with self._running(turn):
+            yield turn
+
+    async def abandon_turn(self, session_key: str) -> bool:
+        """End a session's paused turn as a failure, and return whether it had one."""
+        saved = await self._sessions.load_turn(session_key)
+        if saved is None:
+            return False
+        run: Run = unpacker(Run)(saved)
+        with trio.CancelScope(shield=True):  # The store bounds its own waits.
+            await self._sessions.save_turn(session_key, None)
+        run.end(self._dispatcher, [], "abandoned")
+        return True
+
+    async def _in_session(self, ctx: AgentContext) -> AgentContext:
+        if not ctx.session_key:
+            await trio.lowlevel.checkpoint()
+            return ctx
+        id = await self._sessions.start(ctx.session_key, session_id=ctx.session_id, agent_id=ctx.agent_id)
+        return replace(ctx, session_id=id)
+
+    @asynccontextmanager
+    async def _running(self, turn: Turn) -> AsyncIterator[None]:
+        run_id, exception = turn.ctx.run_id or "", None
+        self._sessions.begin_run(run_id)
+        try:
+            yield
+        except BaseException as caught:
+            exception = caught
+            raise
+        finally:
+            self._sessions.end_run(run_id)
+            try:
+                await turn._close(exception)
+            finally:
+                if turn._saved is not None and turn._state == "ended":
+                    await self._forget(turn.ctx.session_key or "")
+
+    async def _forget(self, key: str) -> None:
+        try:
+            with trio.CancelScope(shield=True):
+                await self._sessions.save_turn(key, None)
+        except StateError as error:
+            logger.warning("a turn that has ended is still stored as paused: %s", error)
+
+
+def _listed(items: object) -> object:
+    """Leave a lone string or dict as it is, for `read` to refuse."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else items
+
+
+def _request(fields: Mapping[str, object]) -> Request:
+    request = read(fields, Request, "argument for a turn")
+    return replace(request, messages=without_details(request.messages))
+
+
+def _context(ctx: ContextLike, provider: str | None = None, model: str | None = None) -> AgentContext:
+    context = read(ctx, AgentContext, "context for a turn")
+    if not isinstance(provider, str | None) or not isinstance(model, str | None):
+        raise HostError("`provider` and `model` are names, so they must be strings")
+    provider, model = provider or context.model_provider_id, model or context.model_id
+    return fill(replace(context, model_provider_id=provider, model_id=model))
+
+
+def _requester(ctx: AgentContext, request: Request) -> ToolRequester | None:
+    requester = ToolRequester(
+        channel=ctx.channel or ctx.message_provider,
+        account_id=ctx.account_id,
+        sender_id=ctx.sender_id,
+        sender_is_owner=request.sender_is_owner,
+        role_ids=request.role_ids,
+    )
+    return None if requester == ToolRequester() else requester
