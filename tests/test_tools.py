@@ -1,3 +1,4 @@
+import json
 import os
 import types
 from pathlib import Path
@@ -180,7 +181,11 @@ async def test_params_that_cant_be_shown_are_refused():
     own = bundled(before_tool_call=replying(asks()))
     async with th.open_runtime(plugins=[own], state=":memory:") as runtime:
         run = await runtime.call_tool("t", {"db": object()}, never, approver=answering("allow-once"))
-    assert not run.ran
+        assert not run.ran
+        deep = json.loads('{"a":[' * 300 + "]}" * 300)
+        assert (
+            "nested" in (await runtime.call_tool("t", deep, never, approver=answering("allow-once"))).reason
+        )
     async with th.open_runtime(state=":memory:") as runtime:
         assert await runtime.check_tool("t", {"db": object()})
 

@@ -1,13 +1,16 @@
 """What an approver is shown, and what the host is told about a tool call."""
 
 import unicodedata
+from collections.abc import ValuesView
+from contextlib import suppress
 from typing import Any, Literal, get_args
 
 from ._contexts import ToolContext
-from ._errors import HostError
+from ._errors import HostError, InvalidMessage
 from ._message import Message
 from ._outcome import Failure
 from ._shapes import Approval, ApprovalDecision, ApprovalScope
+from ._wire import MAX_DEPTH, pack, unpack
 
 ApprovalKind = Literal["plugin", "exec"]
 
@@ -132,6 +135,19 @@ def make_request(
         tool_call_id=ctx.tool_call_id,
         channel_id=ctx.channel_id,
     )
+
+
+def check_showable(params: Any) -> None:
+    """Raise `InvalidMessage` for params that would break whoever lists or prints the pending requests."""
+    with suppress(ValueError, RecursionError):
+        level = [unpack(pack(params, "params"))]
+        for _ in range(MAX_DEPTH):
+            nested = (each.values() if isinstance(each, dict) else each for each in level)
+            if not (
+                level := [item for items in nested if isinstance(items, list | ValuesView) for item in items]
+            ):
+                return
+    raise InvalidMessage(f"`params` must be plain data, nested at most {MAX_DEPTH} deep")
 
 
 def _for_display(text: str, limit: int, keep: str) -> str:

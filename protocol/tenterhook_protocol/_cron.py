@@ -1,7 +1,7 @@
 """Scheduled jobs, and a plugin's view of the host's scheduler."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from ._errors import InvalidMessage, RequestError
 from ._message import HostLink, Message, Number, T
@@ -164,7 +164,7 @@ def _read(kind: type[T], name: str, given: _Fields, fields: Mapping[str, Any]) -
     if not isinstance(given, Mapping | None):
         raise RequestError(f"`{name}` must be a dict of its fields, not {type(given).__name__}")
     try:
-        value: T = reader(kind, name)({**(given or {}), **fields})
+        value: T = reader(cast(Any, kind), name)({**(given or {}), **fields})
     except InvalidMessage as error:
         raise RequestError(str(error)) from None
     return value

@@ -15,7 +15,13 @@ import attrs
 import trio
 
 from tenterhook_protocol import Approval, ApprovalDecision, ApprovalResolution, InvalidMessage, ToolContext
-from tenterhook_protocol._approvals import ApprovalError, ApprovalRequest, ToolVerdict, make_request
+from tenterhook_protocol._approvals import (
+    ApprovalError,
+    ApprovalRequest,
+    ToolVerdict,
+    check_showable,
+    make_request,
+)
 
 from .._actors._dispatcher import Dispatcher
 from .._actors._faults import describe
@@ -209,6 +215,7 @@ class Asker:
             with call.scope:
                 if self._closed:
                     call.refuse(_ABORTED)
+                check_showable(params)
                 await call.recall()
                 if call.open and wait:
                     await call.wait(position, approver)

@@ -79,7 +79,8 @@ def pending(tx: Tx, known: Container[str] = ()) -> tuple[dict[str, ApprovalReque
     Those that the caller already knows, or that are answered at this moment, come back as None.
     """
     rows = tx.all(
-        f"SELECT id, owner, awaits_showing, asked_ms FROM approvals WHERE {_OPEN} ORDER BY asked_ms, position",
+        f"SELECT id, owner, awaits_showing, asked_ms FROM approvals WHERE {_OPEN}"
+        " ORDER BY asked_ms, position",
         tx.now,
     )
     alive = cache(tx.alive)
@@ -194,7 +195,7 @@ def _digest(request: ApprovalRequest) -> bytes:
     call = (request.session_key, request.session_id, request.plugin_id, request.tool_name, request.params)
     try:
         data = msgspec.msgpack.encode(call, order="sorted")
-    except (TypeError, ValueError, OverflowError, RecursionError):
+    except (TypeError, ValueError, OverflowError):
         data = pack(call)  # The order of keys now counts, which at worst asks again.
     return hashlib.sha256(data).digest()
 
