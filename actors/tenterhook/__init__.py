@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from ._actors._status import Status as Status
     from ._actors._tracing import Tracer as Tracer
     from ._bridge._start import start_runtime as start_runtime
+    from ._host._messages import Inbound as Inbound
     from ._host._model_call import ModelCall as ModelCall
     from ._host._runtime import Runtime as Runtime
     from ._host._runtime import open_runtime as open_runtime
+    from ._host._subagents import Subagent as Subagent
     from ._host._turn import Turn as Turn
     from ._state._store import StateError as StateError
 else:
@@ -27,8 +29,10 @@ else:
         "._actors._status": ["HandlerStatus", "PluginStatus", "Status"],
         "._actors._tracing": ["Tracer"],
         "._bridge._start": ["start_runtime"],
+        "._host._messages": ["Inbound"],
         "._host._model_call": ["ModelCall"],
         "._host._runtime": ["Runtime", "open_runtime"],
+        "._host._subagents": ["Subagent"],
         "._host._turn": ["Turn"],
         "._state._store": ["StateError"],
     }

@@ -19,6 +19,7 @@ from ._contexts import (
     WriteContext,
 )
 from ._cron import CronClient, CronJob, CronPayload, CronRemoval, CronSchedule, CronState
+from ._deliveries import Delivery, HookEffect, InboundMessage, OutboundMessage
 from ._errors import ConfigError, HostError, InvalidMessage, LoadError, RequestError, TenterhookError
 from ._events import (
     AfterToolCallEvent,
@@ -79,6 +80,7 @@ from ._packages import (
     Finding,
     InstallRequest,
     InstallSpec,
+    InstallVerdict,
     PluginInstall,
     Proposal,
     ProposalDraft,
@@ -92,11 +94,12 @@ from ._packages import (
     SkillInstall,
     SkillProposalEvaluateResult,
     SkillRevision,
+    SkillVerdict,
 )
 from ._plugin_state import CleanupEvent, InjectionReceipt, ProjectionEvent
 from ._registration import Registration
 from ._replies import read_result
-from ._reply_sender import ReplyContext
+from ._reply_sender import Processed, ReplyContext
 from ._results import (
     AgentTurnPrepareResult,
     BeforeAgentFinalizeResult,
@@ -118,6 +121,7 @@ from ._results import (
     SubagentSpawningResult,
     ToolResultPersistResult,
 )
+from ._schema import json_schema
 from ._shapes import (
     AgentMessage,
     Approval,
@@ -200,6 +204,7 @@ __all__ = [
     "CronRemoval",
     "CronSchedule",
     "CronState",
+    "Delivery",
     "DispatchContext",
     "EvaluationOutcome",
     "Evaluations",
@@ -214,16 +219,19 @@ __all__ = [
     "HeartbeatPromptContributionEvent",
     "HeartbeatPromptContributionResult",
     "Hook",
+    "HookEffect",
     "HostError",
     "Identity",
     "Image",
     "InboundClaimEvent",
     "InboundClaimResult",
+    "InboundMessage",
     "Injection",
     "InjectionReceipt",
     "InstallContext",
     "InstallRequest",
     "InstallSpec",
+    "InstallVerdict",
     "InvalidMessage",
     "Limits",
     "LlmInputEvent",
@@ -242,11 +250,13 @@ __all__ = [
     "ModelCallStartedEvent",
     "Opinion",
     "Origin",
+    "OutboundMessage",
     "Outcome",
     "PairingContext",
     "PaymentScope",
     "PersistContext",
     "PluginInstall",
+    "Processed",
     "ProjectionEvent",
     "Proposal",
     "ProposalDraft",
@@ -283,6 +293,7 @@ __all__ = [
     "SkillProposalEvaluateEvent",
     "SkillProposalEvaluateResult",
     "SkillRevision",
+    "SkillVerdict",
     "StandingGrantScope",
     "SubagentContext",
     "SubagentDeliveryTargetEvent",
@@ -307,6 +318,7 @@ __all__ = [
     "WriteContext",
     "allows",
     "is_final",
+    "json_schema",
     "merge",
     "read_result",
     "refuse",

@@ -3,7 +3,10 @@
 from typing import Literal
 
 from ._message import Message, Number, Result
+from ._outcome import Failure
 from ._shapes import InstallKind
+
+InstallRefusal = Literal["security_scan_blocked", "security_scan_failed"]
 
 
 class Finding(Message):
@@ -184,3 +187,30 @@ class Evaluations(Result):
     """Every evaluator's outcome, in handler order."""
 
     outcomes: list[EvaluationOutcome]
+
+
+class InstallVerdict(Message):
+    """Whether a package may be installed. It is true if so."""
+
+    allowed: bool
+    code: InstallRefusal | None = None
+    reason: str | None = None
+    decided_by: str | None = None
+    """The plugin that blocked it. None if the host's scan did."""
+    findings: tuple[Finding, ...] = ()
+    """The scan's, and then the plugins'."""
+    failures: tuple[Failure, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+class SkillVerdict(Message):
+    """Whether a proposed skill may be applied. It is true if so."""
+
+    allowed: bool
+    evaluations: tuple[EvaluationOutcome, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.allowed

@@ -1,14 +1,98 @@
 """The context of `reply_dispatch`, through which a handler sends a turn's replies itself."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from ._message import Context
+from ._message import Context, Message
+from ._shapes import ReplyPayload
+
+ReplyKind = Literal["tool", "block", "final"]
+PayloadLike = str | ReplyPayload | Mapping[str, Any]
+
+
+class Processed(Message):
+    """A handler's account of what became of an inbound message."""
+
+    outcome: Literal["completed", "skipped", "error"]
+    reason: str | None = None
+    error: str | None = None
+
+
+class SendReply(Message):
+    """A handler's request to answer the message that `token` stands for."""
+
+    token: str
+    kind: ReplyKind
+    payload: str | dict[str, Any]
+
+
+class ReplySignal(Message):
+    """A handler's news of the message that `token` stands for."""
+
+    token: str
+    started: bool = False
+    processed: Processed | None = None
+    idle: str | None = None
 
 
 class ReplyContext(Context):
-    """The context of `reply_dispatch`."""
+    """The context of `reply_dispatch`. Its methods raise once the handler has ended."""
 
     cfg: dict[str, Any] | None = None
     session_key: str | None = None
     run_id: str | None = None
     dispatch_kind: str | None = None
+    reply_token: str = ""
+
+    @property
+    def dispatcher(self) -> "ReplySender":
+        """Sends replies to the message, through the outbound hooks."""
+        return ReplySender(self)
+
+    async def on_reply_start(self) -> None:
+        """Tell the host that a reply is on its way, so that it can show typing."""
+        await self._ask("reply.signal", ReplySignal(token=self.reply_token, started=True))
+
+    async def record_processed(
+        self,
+        outcome: Literal["completed", "skipped", "error"],
+        *,
+        reason: str | None = None,
+        error: str | None = None,
+    ) -> None:
+        """Tell the host what became of the message."""
+        processed = Processed(outcome=outcome, reason=reason, error=error)
+        await self._ask("reply.signal", ReplySignal(token=self.reply_token, processed=processed))
+
+    async def mark_idle(self, reason: str) -> None:
+        """Tell the host that the session has nothing more to do."""
+        await self._ask("reply.signal", ReplySignal(token=self.reply_token, idle=reason))
+
+    async def _ask(self, method: str, request: Message) -> bool:
+        host = self._link()
+        host.assert_active()
+        return await host.ask(method, request, bool)
+
+
+class ReplySender:
+    """Each method takes a text or a payload, and returns whether it was sent."""
+
+    def __init__(self, ctx: ReplyContext) -> None:
+        self._ctx = ctx
+
+    async def send_tool_result(self, payload: PayloadLike) -> bool:
+        """Send a note on a tool's work."""
+        return await self._send("tool", payload)
+
+    async def send_block_reply(self, payload: PayloadLike) -> bool:
+        """Send a part of the answer."""
+        return await self._send("block", payload)
+
+    async def send_final_reply(self, payload: PayloadLike) -> bool:
+        """Send the answer, or its last part."""
+        return await self._send("final", payload)
+
+    async def _send(self, kind: ReplyKind, payload: Any) -> bool:
+        return await self._ctx._ask(
+            "reply.send", SendReply(token=self._ctx.reply_token, kind=kind, payload=payload)
+        )

@@ -32,11 +32,7 @@ def respell(fields: Mapping[str, Any], kind: type[msgspec.Struct]) -> dict[str, 
 def wire(struct: msgspec.Struct) -> dict[str, Any]:
     """Return the fields that are set, by wire name. Unlike `to_builtins`, this leaves free-form values be."""
     fields = zip(struct.__struct_encode_fields__, msgspec.structs.astuple(struct), strict=True)
-    return {
-        name: wire(value) if isinstance(value, msgspec.Struct) else value
-        for name, value in fields
-        if value is not None and name != "context"
-    }
+    return {name: _plain(value) for name, value in fields if value is not None and name != "context"}
 
 
 def explain(exception: BaseException) -> str:
@@ -44,6 +40,12 @@ def explain(exception: BaseException) -> str:
     if not isinstance(exception, Exception):  # Cancellation, in trio's form or asyncio's, or Ctrl-C.
         return "cancelled"
     return str(exception) or type(exception).__name__
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list):
+        return [wire(item) if isinstance(item, msgspec.Struct) else item for item in value]
+    return wire(value) if isinstance(value, msgspec.Struct) else value
 
 
 @cache

@@ -29,9 +29,13 @@ from ._cleanup import clean_up, has_cleanups
 from ._cron import JobRunner, Scheduler
 from ._departures import Departures
 from ._errands import Errands
+from ._installs import Installs
+from ._messages import Messages
 from ._run_context import RunContexts
 from ._sessions import Sessions
 from ._shutdown import Step, run_steps
+from ._skills import Skills
+from ._subagents import Subagents
 from ._tools import Tools
 from ._transcript import Transcript
 from ._turns import Turns
@@ -88,6 +92,10 @@ class Runtime:
         self.turn = turns.turn
         self.resume_turn = turns.resume_turn
         self.abandon_turn = turns.abandon_turn
+        self.messages = Messages(dispatcher, options.gateway.config)
+        self.subagents = Subagents(dispatcher)
+        self.installs = Installs(dispatcher)
+        self.skills = Skills(dispatcher)
 
     @property
     def unfinished(self) -> tuple[Failure | str, ...]:
