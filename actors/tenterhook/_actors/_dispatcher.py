@@ -86,10 +86,11 @@ class Dispatcher:
         outcome = None
         try:
             outcome = dispatch.begin() or await dispatch.wait()
+            if witness and not witness.ends(dispatch, outcome):
+                dispatch.abandon()
+                await trio.sleep_forever()  # Its cancellation is on the way.
             return outcome
         finally:
-            if witness:
-                witness.dispatches[dispatch] = outcome
             if end_trace:
                 end_trace("cancelled" if outcome is None else "allowed" if outcome.allowed else "refused")
 
@@ -100,7 +101,7 @@ class Dispatcher:
         A plugin that is too far behind misses the event; `status` counts those.
         """
         calls = self.seal(hook, event, ctx, self._callers())
-        if (witness := current_witness.get()) is None or witness.emits():
+        if (witness := current_witness.get()) is None or witness.emits(hook):
             for call in calls:
                 call.link.actor.tell(call)
 

@@ -16,14 +16,18 @@ from tenterhook_protocol._errors import HostError
 class Callback:
     """One call of a host's function. It is made on a trio loop, which then waits for it."""
 
-    def __init__(self, fn: Callable[[], Any]) -> None:
+    def __init__(self, fn: partial[Any]) -> None:
         self.result: outcome.Outcome[Any] | None = None
-        self.started = False
-        self._fn = fn
+        self.fn = fn
         self._token = trio.lowlevel.current_trio_token()
         self._done = trio.Event()
         self._wanted = True
         self._interrupt: Callable[[], object] | None = None
+
+    @property
+    def owed(self) -> bool:
+        """Whether the runtime is waiting for the host."""
+        return self._wanted and self.result is None
 
     async def wait(self) -> Any:
         """Return what the function returns. Cancelling this cancels the function, if it is asyncio code."""
@@ -47,9 +51,8 @@ class Callback:
     def run(self) -> None:
         """Call it on this thread. Ctrl-C and the like are the caller's, and are raised here."""
         if self._wanted:
-            self.started = True
             try:
-                self._finish(outcome.Value(_not_awaitable(self._fn())))
+                self._finish(outcome.Value(_not_awaitable(self.fn())))
             except Exception as error:
                 self._finish(outcome.Error(error))
 
@@ -64,8 +67,7 @@ class Callback:
             async with asyncio.timeout(None) as scope:
                 self._interrupt = partial(asyncio.get_running_loop().call_soon_threadsafe, expire)
                 if self._wanted:
-                    self.started = True
-                    value = self._fn()
+                    value = self.fn()
                     self._finish(outcome.Value(await value if inspect.isawaitable(value) else value))
         except Exception as error:
             self._finish(outcome.Error(error))
@@ -78,7 +80,7 @@ class Callback:
             self._token.run_sync_soon(self._done.set)
 
 
-async def call_unattended(loop: asyncio.AbstractEventLoop | None, fn: Callable[[], Any]) -> Any:
+async def call_unattended(loop: asyncio.AbstractEventLoop | None, fn: partial[Any]) -> Any:
     """Call a function that no caller is waiting to run: in a task of the host's `loop`, else on a thread."""
     if loop is None:
         return _not_awaitable(await trio.to_thread.run_sync(fn, abandon_on_cancel=True))

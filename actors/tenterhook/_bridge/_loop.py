@@ -1,34 +1,47 @@
 """A trio loop on a thread of its own."""
 
 import threading
-from collections.abc import Awaitable, Callable
+import types
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from contextvars import Context, copy_context
 from typing import Any, Generic, TypeVar
 
 import trio
+from trio.lowlevel import Task
 
 from tenterhook_protocol._errors import HostError
 
+from .._actors._trio_private import PARKED, Loop
+
 T = TypeVar("T")
+Job = Callable[[], Awaitable[None]]
 
 CLOSED = "the runtime is closed"
 
+_MAX_IDLE = 64
+
 
 class LoopThread(Generic[T]):
-    """Holds an async context manager open, from its own start until `stop`."""
+    """Holds an async context manager open until `stop`. The thread ends once its last job has, too."""
 
-    def __init__(self, name: str, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        open: Callable[[], AbstractAsyncContextManager[T]],
+        clock: trio.abc.Clock | None = None,
+    ) -> None:
         #: What the context manager gave, or why it could not be entered.
         self.opened: Future[T] = Future()
-        self.ended: Future[None] = Future()
-        for future in self.opened, self.ended:
-            future.set_running_or_notify_cancel()  # So that a waiter who gives up can't cancel it.
+        #: Done when it has been left.
+        self.closed: Future[None] = Future()
+        self.clock = clock
         self._token: trio.lowlevel.TrioToken | None = None
-        self._nursery: trio.Nursery | None = None
         self._scope = trio.CancelScope()
         self._stopping = False
+        self._idle: list[Task] = []
+        self._open = True
         # A daemon, because a plugin that blocks it for good must not keep the process from exiting.
         self.thread = threading.Thread(
             target=copy_context().run, args=(self._run, open), name=name, daemon=True
@@ -45,44 +58,79 @@ class LoopThread(Generic[T]):
             return False
         return True
 
-    def spawn(self, fn: Callable[[], Awaitable[None]], context: Context) -> bool:
-        """On the loop: start a task, unless the context manager has been left."""
-        if self._nursery is not None:
-            context.run(self._nursery.start_soon, fn, name="host's call")
-        return self._nursery is not None
+    def spawn(self, job: Job, context: Context) -> bool:
+        """On the loop: run `job` in a task and a copy of `context`, unless the context manager has been left.
+
+        Its first step is taken at once. So jobs begin in order, which trio's scheduler would not ensure, and
+        a call saves a turn of the loop.
+        """
+        if not self._open:
+            return False
+        if not self._idle:
+            self._loop.spawn(self._nursery, self._work, "host's call")
+        task, context = self._idle.pop(), context.copy()
+        if (trap := self._loop.step(task, context, task.coro.send, job)) is not PARKED:
+            self._loop.suspend(task, context, trap)
+        return True
 
     def stop(self) -> None:
         """From any thread: leave the context manager, or give up entering it."""
         self._stopping = True
         self.soon(self._scope.cancel)
 
+    async def _work(self) -> None:
+        task, blank = trio.lowlevel.current_task(), Context()
+        while True:
+            task.context = blank  # An idle task must not keep a caller's variables alive.
+            self._idle.append(task)
+            if (job := await _park()) is None:
+                return
+            await job()
+            del job
+            if not self._open:
+                return
+            if len(self._idle) >= _MAX_IDLE:
+                await trio.lowlevel.cancel_shielded_checkpoint()  # Only trio's own loop can end a task.
+                return
+
     def _run(self, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        error = None
         try:
-            trio.run(self._main, open)
-        except BaseException as caught:
-            error = caught
-            while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-                error = error.exceptions[0]
-        if not self.opened.done():
-            self.opened.set_exception(error or HostError(CLOSED))
-            error = None
-        if error is None:
-            self.ended.set_result(None)
-        else:
-            self.ended.set_exception(error)
+            trio.run(self._main, open, clock=self.clock)
+        except BaseException as error:
+            if not self._open:
+                raise
+            self._end(error)
 
     async def _main(self, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        self._loop, self.clock = Loop(), trio.lowlevel.current_clock()
         self._token = trio.lowlevel.current_trio_token()
         if self._stopping:
-            return
-        # Outside the runtime, so that calls in flight get the answers that its shutdown gives them.
+            self._scope.cancel()
+        # Outside the runtime, so calls in flight fare as a trio host's would: a tool can outlast it.
         async with trio.open_nursery() as self._nursery:
             try:
                 with self._scope:
                     async with open() as value:
                         self.opened.set_result(value)
                         await trio.sleep_forever()
-            finally:
-                self._nursery.cancel_scope.deadline = trio.current_time() + 0.05
-                self._nursery = None
+            except BaseException as error:
+                self._end(error)
+            else:
+                self._end(None)
+            for task in self._idle:
+                trio.lowlevel.reschedule(task, None)  # type: ignore[arg-type]
+
+    def _end(self, error: BaseException | None) -> None:
+        self._open = False
+        if not self.opened.done():
+            self.opened.set_exception(error or HostError(CLOSED))
+            error = None
+        if error is None:
+            self.closed.set_result(None)
+        else:
+            self.closed.set_exception(error)
+
+
+@types.coroutine
+def _park() -> Generator[object, Job | None, Job | None]:
+    return (yield PARKED)

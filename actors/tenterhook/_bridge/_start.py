@@ -1,45 +1,112 @@
-"""Starting a runtime on its own thread, and leaving it within a bound."""
+"""Starting a runtime on its own thread, and leaving it, each within a bound."""
 
 import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from .._host._runtime import open_runtime
+from tenterhook_protocol._errors import HostError, LoadError
+from tenterhook_protocol._limits import Limits
+
+from .._actors._log import logger
+from .._host._runtime import Runtime, open_runtime
+from ._bridge import Bridge
 from ._callbacks import call_unattended
 from ._loop import LoopThread
 from ._mail import running_loop
 from ._views import View
+
+if TYPE_CHECKING:
+    from ._views import AwaitableRuntime
+
+T = TypeVar("T")
 
 
 class start_runtime:
     """Run `open_runtime`, with the same arguments, on a thread of its own.
 
     Use ``async with`` from asyncio and ``with`` from blocking code. Either way, ``runtime.awaitable`` and
-    ``runtime.blocking`` are both views of it.
+    ``runtime.blocking`` are both views of it, for any loop and any thread.
     """
 
     def __init__(self, **options: Any) -> None:
         self._options = options
+        self._limits: Limits = options.get("limits") or Limits()
+        self._home: LoopThread[Runtime] | None = None
+        self._bridge: Bridge
 
     def __enter__(self) -> Any:
         home = self._start(None)
-        return View(home, home.opened.result(), True)
+        try:
+            self._wait_open(home)
+        except BaseException:
+            self._give_up(home)
+            raise
+        return self._view(home, True)
 
     def __exit__(self, *error: object) -> None:
-        self._home.stop()
-        self._home.ended.result()
+        self._bridge.home.stop()
+        self._wait_closed()
 
-    async def __aenter__(self) -> Any:
+    async def __aenter__(self) -> "AwaitableRuntime":
         home = self._start(running_loop())
-        return View(home, await asyncio.wrap_future(home.opened), False)
+        try:
+            await _off_loop(partial(self._wait_open, home))
+        except BaseException:
+            home.stop()
+            await _off_loop(partial(self._give_up, home))
+            raise
+        return cast("AwaitableRuntime", self._view(home, False))
 
     async def __aexit__(self, *error: object) -> None:
-        self._home.stop()
-        await asyncio.wrap_future(self._home.ended)
+        self._bridge.home.stop()
+        await _off_loop(self._wait_closed)
 
-    def _start(self, loop: asyncio.AbstractEventLoop | None) -> LoopThread[Any]:
+    def _start(self, loop: asyncio.AbstractEventLoop | None) -> LoopThread[Runtime]:
+        if self._home is not None:
+            raise HostError("this runtime has been started already; call start_runtime again for another")
         options = dict(self._options)
         if callable(runner := options.get("cron")):
             options["cron"] = lambda job: call_unattended(loop, partial(runner, job))
         self._home = LoopThread("tenterhook", partial(open_runtime, **options))
         return self._home
+
+    def _view(self, home: LoopThread[Runtime], blocks: bool) -> View:
+        self._bridge = Bridge(home)
+        return View(self._bridge, self._bridge.runtime, blocks)
+
+    def _wait_open(self, home: LoopThread[Runtime]) -> None:
+        """Wait while the loop runs, which bounds each plugin's start itself."""
+        while not wait([home.opened], 0.05).done:
+            answered = threading.Event()
+            if home.soon(answered.set) and not answered.wait(self._limits.start):
+                raise LoadError(
+                    f"a plugin's import or setup has blocked for {self._limits.start:g} s (Limits.start)"
+                )
+        home.opened.result()
+
+    def _give_up(self, home: LoopThread[Runtime]) -> None:
+        home.stop()
+        home.thread.join(self._limits.grace)
+
+    def _wait_closed(self) -> None:
+        home = self._bridge.home
+        try:
+            wait([home.closed], self._limits.shutdown + self._limits.grace)
+        finally:
+            self._bridge.close()
+        if home.closed.done():
+            home.closed.result()
+        else:
+            self._bridge.runtime._unfinished.append("shutting down (a plugin is blocking the thread)")
+            logger.error("a plugin is blocking the runtime's thread; shutdown goes on if it ever returns")
+
+
+async def _off_loop(fn: Callable[[], T]) -> T:
+    """Call `fn` on a thread of its own, which the interpreter waits for even if this is cancelled."""
+    executor = ThreadPoolExecutor(1, "tenterhook waiter")
+    future: Future[T] = executor.submit(fn)
+    executor.shutdown(wait=False)
+    return await asyncio.shield(asyncio.wrap_future(future))

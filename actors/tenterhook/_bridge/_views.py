@@ -1,105 +1,145 @@
-"""The runtime and its services as a host on another thread sees them. No method is named here but `emit`."""
+"""The runtime and its services as a host on another thread sees them. Only `emit` is known here by name."""
 
 import inspect
+import threading
 from collections.abc import Callable
-from functools import cache, partial, wraps
-from typing import Any
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Literal
 
-import msgspec
-
-from ._crossing import Crossing, HostFunction
-from ._loop import LoopThread
+from .._host._runtime import Runtime
+from ._bridge import Bridge
+from ._crossing import HostFunction, Request
+from ._twins import is_live
 
 
 class View:
-    """Stands for an object that lives on the runtime's loop."""
+    """Stands for an object that lives on a runtime's loop."""
 
-    _home: LoopThread[Any]
+    _bridge: Bridge
     _target: Any
     _blocks: bool
 
-    def __init__(self, home: LoopThread[Any], target: object, blocks: bool) -> None:
-        self.__dict__.update(_home=home, _target=target, _blocks=blocks)
+    def __init__(self, bridge: Bridge, target: object, blocks: bool) -> None:
+        vars(self).update(_bridge=bridge, _target=target, _blocks=blocks)
 
     @property
     def blocking(self) -> Any:
-        """The same object, with methods that block."""
-        return self if self._blocks else View(self._home, self._target, True)
+        """The same object, with methods that block. They may be called from any thread."""
+        return self._as(True)
 
     @property
     def awaitable(self) -> Any:
-        """The same object, with methods to await from any asyncio loop."""
-        return View(self._home, self._target, False) if self._blocks else self
+        """The same object, with methods that may be awaited on any asyncio loop."""
+        return self._as(False)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         value = getattr(self._target, name)
-        if not inspect.isroutine(value):
+        if value is self._bridge.runtime.emit:
+            value = self._bridge.emit
+        elif inspect.isroutine(value):
+            value = wraps(value)(self._method(value))
+        else:
             return self._export(value)
-        method = self.__dict__[name] = wraps(value)(self._method(value))
-        return method
+        return vars(self).setdefault(name, value)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._target, name, value)
 
+    def __dir__(self) -> list[str]:
+        return ["awaitable", "blocking", *(name for name in dir(self._target) if not name.startswith("_"))]
+
     def __bool__(self) -> bool:
         return bool(self._target)
 
-    def __enter__(self) -> Any:
-        return self.blocking._export(self._enter().block())
+    def __repr__(self) -> str:
+        return f"<{'blocking' if self._blocks else 'awaitable'} {type(self._target).__name__}>"
 
-    def __exit__(self, *error: Any) -> Any:
-        return self._exit(error).block()
-
-    async def __aenter__(self) -> Any:
-        return self.awaitable._export(await self._enter().wait())
-
-    async def __aexit__(self, *error: Any) -> Any:
-        return await self._exit(error).wait()
-
-    def _enter(self) -> Crossing:
-        crossing = Crossing(self._home, self._target.__aenter__, (), {})
-        crossing.undo = lambda _: self._target.__aexit__(GeneratorExit, GeneratorExit(), None)
-        return crossing
-
-    def _exit(self, error: tuple[Any, ...]) -> Crossing:
-        crossing = Crossing(self._home, partial(self._target.__aexit__, *error), (), {})
-        crossing.cancellable = False
-        return crossing
+    def _as(self, blocks: bool) -> "View":
+        if blocks is self._blocks:
+            return self
+        if "_other" not in vars(self):
+            vars(self)["_other"] = View(self._bridge, self._target, blocks)
+        other: View = vars(self)["_other"]
+        return other
 
     def _method(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        async def plain(*args: Any, **kwargs: Any) -> Any:
-            return fn(*args, **kwargs)
-
-        is_async = inspect.iscoroutinefunction(fn)
-
-        def cross(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Crossing:
-            kwargs = {name: self._import(each) for name, each in kwargs.items()}
-            return Crossing(self._home, fn if is_async else plain, list(map(self._import, args)), kwargs)
+        bridge = self._bridge
 
         async def wait(*args: Any, **kwargs: Any) -> Any:
-            return self._export(await cross(args, kwargs).wait())
+            if threading.get_ident() == bridge.ident:  # A plugin that the host gave this view.
+                return await fn(*args, **kwargs)
+            return self._export(await bridge.wait(self._request("await", fn, args, kwargs)))
 
         def block(*args: Any, **kwargs: Any) -> Any:
-            return self._export(cross(args, kwargs).block())
+            return self._export(bridge.block(self._request("await", fn, args, kwargs)))
 
-        return wait if is_async and not self._blocks else block
+        def enter(*args: Any, **kwargs: Any) -> Entrance:
+            return Entrance(self, self._request("enter", fn, args, kwargs))
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            if bridge.closed or threading.get_ident() == bridge.ident:
+                return fn(*args, **kwargs)
+            return self._export(bridge.block(self._request("plain", fn, args, kwargs)))
+
+        if inspect.iscoroutinefunction(fn):
+            return block if self._blocks else wait
+        returns = str(getattr(fn, "__annotations__", {}).get("return"))
+        opens = inspect.isasyncgenfunction(inspect.unwrap(fn)) or "AsyncContextManager" in returns
+        return enter if opens else plain
+
+    def _request(
+        self,
+        kind: Literal["await", "plain", "enter"],
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Request:
+        kwargs = kwargs and {name: self._import(each) for name, each in kwargs.items()}
+        return Request(kind, fn, list(map(self._import, args)), kwargs)
 
     def _import(self, value: Any) -> Any:
-        if isinstance(value, View):
-            return value._target
-        return HostFunction(value) if callable(value) and not isinstance(value, type) else value
+        if callable(value) and not isinstance(value, type):
+            return HostFunction(partial(self._lent, value))
+        return value._target if isinstance(value, View) else value
+
+    def _lent(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return fn(*map(self._export, args), **kwargs)
 
     def _export(self, value: Any) -> Any:
-        return View(self._home, value, self._blocks) if _is_live(value.__class__) else value
+        return View(self._bridge, value, self._blocks) if is_live(value) else value
 
 
-@cache
-def _is_live(kind: type) -> bool:
-    """Tell services, and the context managers that they give, from plain data."""
-    if issubclass(kind, msgspec.Struct):
-        return False
-    return kind.__module__.startswith("tenterhook._host") or any(
-        inspect.iscoroutinefunction(member) for _, member in inspect.getmembers_static(kind)
-    )
+class Entrance:
+    """One of the runtime's context managers, for ``with`` or ``async with``."""
+
+    def __init__(self, view: View, request: Request) -> None:
+        self._view, self._request = view, request
+        self._manager: Any = None
+
+    def __enter__(self) -> Any:
+        self._manager, value = self._view._bridge.block(self._request)
+        return self._view.blocking._export(value)
+
+    def __exit__(self, *error: object) -> Any:
+        return not self._view._bridge.closed and self._view._bridge.block(self._exit(error))
+
+    async def __aenter__(self) -> Any:
+        self._manager, value = await self._view._bridge.wait(self._request)
+        return self._view.awaitable._export(value)
+
+    async def __aexit__(self, *error: object) -> Any:
+        return not self._view._bridge.closed and await self._view._bridge.wait(self._exit(error))
+
+    def _exit(self, error: tuple[object, ...]) -> Request:
+        return Request("exit", self._manager.__aexit__, error, {})
+
+
+if TYPE_CHECKING:
+
+    class AwaitableRuntime(Runtime):
+        """To a type checker, the awaitable view has `Runtime`'s own signatures."""
+
+        blocking: Any
+        awaitable: "AwaitableRuntime"
