@@ -1,0 +1,161 @@
+"""A throwaway runtime for one test, which fails that test if a plugin does."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from tenterhook_protocol._errors import HostError, suggest
+from tenterhook_protocol._outcome import Outcome
+
+from .._actors._log import logger
+from .._actors._plugin import Plugin
+from .._actors._tracing import Tracer
+from .._bridge._start import start_runtime
+from .._bridge._views import View
+from ._events import build
+
+T = TypeVar("T")
+
+
+class Host:
+    """Runs plugins for the length of a ``with`` block, with throwaway state and no cron.
+
+    Each hook is a method that builds its event from keywords, dispatches it and returns the `Outcome`. Every
+    other attribute is the blocking runtime's. If a handler fails, a plugin crashes or an event is dropped,
+    an `AssertionError` says so, at the next hook or at the end of the block.
+
+    Args:
+        plugins: The plugins under test.
+        plugin_config: The first plugin's own config, as an operator would write it.
+        allow_failures: For a test that is about a failure.
+        options: Any others of `open_runtime`.
+    """
+
+    def __init__(
+        self,
+        *plugins: Plugin,
+        plugin_config: Mapping[str, Any] | None = None,
+        allow_failures: bool = False,
+        **options: Any,
+    ) -> None:
+        if plugin_config is not None:
+            if not plugins or "config" in options:
+                raise HostError("plugin_config needs a plugin, and can't be combined with config")
+            options["config"] = {"plugins": {"entries": {plugins[0].id: {"config": plugin_config}}}}
+        options["tracer"] = self._tracer = _FaultTracer(options.get("tracer"))
+        defaults = {"plugins": plugins, "state": ":memory:", "cron": False, "show_errors": True}
+        self._started = start_runtime(**defaults | options)
+        self._allow_failures = allow_failures
+        self._log = _Log()
+        self._crashes: set[tuple[str, int]] = set()
+        self._runtime: View | None = None
+
+    def __enter__(self) -> Self:
+        logger.addHandler(self._log)
+        try:
+            self._runtime = self._started.__enter__()
+        except BaseException:
+            logger.removeHandler(self._log)
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        __tracebackhide__ = True
+        try:
+            self._started.__exit__()
+        finally:
+            logger.removeHandler(self._log)
+        unfinished = self._entered().unfinished
+        if error is None:
+            self._check(*unfinished)
+        elif faults := self._faults(*unfinished):
+            error.add_note(faults)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        runtime = self._entered()
+        # One name is both a hook and a method. The method dispatches the hook, and applies its result.
+        if name in dir(runtime):
+            return getattr(runtime, name)
+        if name in runtime.hooks:
+            return partial(self._fire, name)
+        raise AttributeError(f"no hook or method {name!r}{suggest(name, [*runtime.hooks, *dir(runtime)])}")
+
+    def settle(self) -> None:
+        """Wait until the handlers of every emitted event have ended."""
+        __tracebackhide__ = True
+        runtime = self._entered()
+        runtime._export(runtime._target._dispatcher).drain()
+        self._check()
+
+    def _entered(self) -> View:
+        if self._runtime is None:
+            raise HostError("a Host runs inside a block: `with Host(plugin) as host:`")
+        return self._runtime
+
+    def _fire(self, hook: str, /, **fields: Any) -> Outcome:
+        __tracebackhide__ = True
+        runtime = self._entered()
+        outcome: Outcome = runtime.dispatch(hook, build(runtime.hooks[hook], **fields))
+        self._check(*outcome.failures)
+        return outcome
+
+    def _check(self, *known: object) -> None:
+        __tracebackhide__ = True
+        if faults := self._faults(*known):
+            raise AssertionError(faults)
+
+    def _faults(self, *known: object) -> str:
+        """Describe what has gone wrong since the last look. The log only adds detail, as it may be off."""
+        runtime = self._entered()
+        faults = [*map(str, known), *_take(self._tracer.faults)]
+        for id, plugin in runtime.status().plugins.items():
+            crash = f"plugin {id!r} crashed: {plugin.reason}"
+            if plugin.reason and (crash, plugin.restarts) not in self._crashes:
+                self._crashes.add((crash, plugin.restarts))
+                faults.append(crash)
+        thread = runtime._bridge.ident
+        logged = [record.getMessage() for record in _take(self._log.records) if record.thread == thread]
+        if self._allow_failures or not faults:
+            return ""
+        unlogged = [fault for fault in faults if not any(fault in line for line in logged)]
+        return "\n".join(
+            [*dict.fromkeys([*logged, *unlogged]), "(if that is meant, pass allow_failures=True)"]
+        )
+
+
+class _FaultTracer:
+    """Hears of every call that ends badly, including callbacks and those during start-up and shutdown."""
+
+    def __init__(self, inner: Tracer | None) -> None:
+        self.faults: list[str] = []
+        self._inner = inner
+
+    def start(self, hook: str, plugin: str | None, /) -> Callable[[str], None]:
+        end_inner = self._inner and self._inner.start(hook, plugin)
+
+        def end(how: str) -> None:
+            if plugin is not None and how not in ("ok", "cancelled"):
+                self.faults.append(f"plugin {plugin!r} failed in {hook} ({how})")
+            if end_inner:
+                end_inner(how)
+
+        return end
+
+
+class _Log(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.records: list[logging.LogRecord] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.records.append(record)
+
+
+def _take(items: list[T]) -> list[T]:
+    """Empty a list that another thread appends to."""
+    taken = items[:]
+    del items[: len(taken)]
+    return taken
