@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from . import _events as events
 from . import _lifecycle as lifecycle
 from . import _results as results
+from ._errors import HostError, suggest
 from ._hook import Hook, Veto
 from ._packages import SkillProposalEvaluateResult
 from ._patches import with_derived_paths
@@ -345,3 +346,12 @@ _ROWS: tuple[Hook, ...] = (
 )
 
 HOOKS: Mapping[str, Hook] = MappingProxyType({hook.name: hook for hook in _ROWS})
+
+
+def find_hook(hook: str | Hook) -> Hook:
+    """Return a built-in hook's row by its name, and any row as it is."""
+    if isinstance(hook, Hook):
+        return hook
+    if hook not in HOOKS:
+        raise HostError(f"unknown hook {hook!r}{suggest(hook, HOOKS)}")
+    return HOOKS[hook]

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, Literal, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, get_args, get_type_hints
 
 import msgspec
 from msgspec.structs import force_setattr
 
 from ._errors import HostError, suggest
 from ._message import Context, Event
+from ._replies import reader
 from ._rules import RULES, Rule, RuleName
 
 if TYPE_CHECKING:
@@ -101,6 +102,9 @@ class Hook(msgspec.Struct, Generic[E, C, R], frozen=True, eq=False, dict=True):
         force_setattr(self, "withheld", MappingProxyType(dict(self.withheld)))
         if not callable(self.merge):
             force_setattr(self, "merge", MappingProxyType(self._complete(self.merge)))
+        # The tests prove our own types, and proving them here would add to every process's start.
+        if _fields(self.result) and not self.result.__module__.startswith(f"{__package__}."):
+            self._prove_result(self.result)
 
     def __repr__(self) -> str:
         return f"<Hook {self.name!r}: {self.kind}>"
@@ -156,6 +160,22 @@ class Hook(msgspec.Struct, Generic[E, C, R], frozen=True, eq=False, dict=True):
         for names in (self.rewrites, self.prompt_fields, _veto_fields(veto)):
             self._known("result field", names, fields)
 
+    def _prove_result(self, result: Any) -> None:
+        """Fail now for a result type that can't be read or merged, or a plugin would be blamed later."""
+        try:
+            reader(result)
+        except RecursionError:
+            raise HostError(f"hook {self.name!r}: its result type may not contain itself") from None
+        except (TypeError, NameError) as error:
+            raise HostError(f"hook {self.name!r}: {error}") from None
+        exempt = _veto_fields(self.veto) if self.veto and (self.veto.alone or not self._steps) else []
+        if self._steps or self.veto:
+            for field in msgspec.structs.fields(result):
+                self._require(
+                    not field.required or field.name in exempt,
+                    f"result field {field.name!r} needs a default, which stands for no opinion",
+                )
+
     def _complete(self, given: Mapping[str, RuleName | Rule]) -> dict[str, RuleName | Rule]:
         if self.kind not in ("modify", "gate"):
             return {}
@@ -196,4 +216,4 @@ def _context_of(event: Any) -> object:
     # Resolving annotations is slow and usually needless: the field's default is an instance of its type.
     defaults = dict(zip(reversed(_fields(event)), reversed(event.__struct_defaults__), strict=False))
     default = defaults.get("context")
-    return type(default) if isinstance(default, Context) else None
+    return type(default) if isinstance(default, Context) else get_type_hints(event)["context"]

@@ -8,14 +8,16 @@ on first use, into a tree of small readers. A reader returns a private copy or r
 import json
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import inspect as types
 
 from ._errors import InvalidMessage, suggest
-from ._hook import Hook
 from ._wire import pack, unpack
+
+if TYPE_CHECKING:
+    from ._hook import Hook
 
 R = TypeVar("R")
 Reader = Callable[[Any], Any]
@@ -29,13 +31,14 @@ _SHAPES: Mapping[type, tuple[tuple[type, ...], str]] = {
     types.StrType: ((str,), "a string"),
     types.LiteralType: ((str, int), "one of its choices"),
     types.ListType: ((list, tuple), "a list"),
+    types.VarTupleType: ((tuple, list), "a list"),
     types.DictType: ((dict, Mapping), "a dict"),
     types.StructType: ((dict, msgspec.Struct, Mapping), "a dict of its fields"),
 }
 _LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern")
 
 
-def read_result(hook: Hook[Any, Any, R], value: object) -> R | None:
+def read_result(hook: "Hook[Any, Any, R]", value: object) -> R | None:
     """Return a handler's `value` as the hook's result, sharing nothing mutable with it.
 
     Raises `InvalidMessage`, naming the field but not its value, for anything that does not fit.
@@ -54,9 +57,13 @@ def read_result(hook: Hook[Any, Any, R], value: object) -> R | None:
     return result
 
 
-@cache
 def reader(kind: Any, name: str = "result") -> Reader:
-    """Return a strict reader of `kind`, whose errors call the value `name`."""
+    """Return the strict reader of a `kind`, whose errors call the value `name`."""
+    return _cached_reader(kind, name)
+
+
+@cache
+def _cached_reader(kind: Any, name: str) -> Reader:
     return _compile(types.type_info(kind), name)
 
 
@@ -77,14 +84,18 @@ def _compile(info: types.Type, path: str) -> Reader:
             return _struct(info, path)
         case types.LiteralType():
             return _choice(info.values, path)
-        case types.ListType():
+        case types.EnumType():
+            return _member(info.cls, path)
+        case types.ListType() | types.VarTupleType():
             read = _list(info, path)
         case types.DictType():
             read = _dict(info, path)
         case types.BoolType() | types.IntType() | types.FloatType() | types.StrType() | types.NoneType():
             read = _scalar(info, path)
         case _:
-            raise TypeError(f"`{path}` has a type that a result can't hold; use JSON's types and Messages")
+            raise TypeError(
+                f"`{path}` has a type that a result can't hold; use JSON's types, enums and Messages"
+            )
     return _limited(read, info, path) if limited else read
 
 
@@ -134,6 +145,11 @@ def _choice(choices: tuple[Any, ...], path: str) -> Reader:
     return read
 
 
+def _member(enum: Any, path: str) -> Reader:
+    read = _choice(tuple(member.value for member in enum), path)
+    return lambda value: value if isinstance(value, enum) else enum(read(value))
+
+
 def _callback(path: str) -> Reader:
     def read(value: Any) -> Any:
         if callable(value) or type(value) is int:
@@ -155,13 +171,14 @@ def _bounded(read: Reader, limit: int) -> Reader:
     return read_or_drop
 
 
-def _list(info: types.ListType, path: str) -> Reader:
+def _list(info: types.ListType | types.VarTupleType, path: str) -> Reader:
     item = _compile(info.item_type, f"{path}[]")
+    collect = list if isinstance(info, types.ListType) else tuple
 
     def read(value: Any) -> Any:
         if not isinstance(value, list | tuple):
             raise _wrong(path, "a list", value)
-        return [item(each) for each in value]
+        return collect(map(item, value))
 
     return read
 
