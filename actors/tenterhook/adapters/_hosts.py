@@ -14,10 +14,14 @@ _SESSIONS = frozenset({"session_start", "session_end"})
 _TOOLS = frozenset({"before_tool_call", "after_tool_call", "tool_result_persist"})
 _PROMPT = frozenset({"agent_turn_prepare", "before_prompt_build", "before_agent_start"})
 _RUN = frozenset({"before_agent_run", "before_agent_finalize", "agent_end"})
+# Without `before_model_resolve`, whose answer a coding CLI has no way to take.
+_CODING_CLI = (
+    _GATEWAY | _SESSIONS | _TOOLS | _PROMPT | _RUN | {"before_agent_reply", "llm_input", "llm_output"}
+)
 
 FIRED: dict[str, frozenset[str]] = {
-    "claude-code": _GATEWAY | _SESSIONS | _TOOLS | _PROMPT | _RUN,
-    "codex": _GATEWAY | _SESSIONS | _TOOLS | _PROMPT | _RUN,
+    "claude-code": _CODING_CLI,
+    "codex": _CODING_CLI,
 }
 
 

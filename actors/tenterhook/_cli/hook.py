@@ -1,0 +1,160 @@
+"""Be the hook command of Claude Code or Codex."""
+
+# This runs at every tool call. Only the child process, or printing the settings, imports the runtime.
+
+import json
+import os
+import select
+import signal
+import sys
+import time
+from typing import NoReturn
+
+import click
+
+from ..adapters._coding_wire import CLIS, DEADLINES, Cli, event_in
+from ..adapters._json import MAX_BYTES, BadInput, read_object
+from . import _Failed
+from ._client import request, server_option
+from ._terminal import claim_stdout, printable, warn
+from ._tokens import read_token, state_option, token_folder, tokens_option
+
+_INPUT_SECONDS = 10
+
+
+class _Hook(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        try:
+            rest = super().parse_args(ctx, args)
+            _check_options(**ctx.params)
+            return rest
+        except click.UsageError as error:
+            if "--print-settings" in given or os.isatty(0):
+                raise
+            # Status 2 alone would send the agent back to work at every Stop.
+            cli = next((CLIS[word] for word in given if word in CLIS), CLIS["claude-code"])
+            _refuse(cli, _read_input(), error.format_message())
+
+
+@click.command("hook", cls=_Hook)
+@click.argument("name", metavar="{claude-code|codex}", type=click.Choice(list(CLIS)))
+@click.option("--config", "-c", metavar="CONFIG", help="The JSON5 file that names the plugins.")
+@state_option
+@server_option
+@tokens_option
+@click.option("--wait", is_flag=True, help="Leave approvals to `tenterhook approve`, as Codex always does.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, 86_400),
+    metavar="SECONDS",
+    help="Refuse after this long. By default 28 for a prompt, and 590 for a tool.",
+)
+@click.option("--print-settings", is_flag=True, help="Print the settings that install this command.")
+@click.option("--http", is_flag=True, help="In those settings, have Claude Code post to --server itself.")
+def command(
+    name: str,
+    config: str | None,
+    state: str | None,
+    server: str | None,
+    tokens: str | None,
+    wait: bool,
+    timeout: int | None,
+    print_settings: bool,
+    http: bool,
+) -> None:
+    """Read one hook event from standard input, and write what the plugins decide.
+
+    Any failure refuses the prompt or the tool call. Run it with --print-settings to install it.
+    """
+    cli = CLIS[name]
+    path = f"/v1/hooks/{name}?wait={json.dumps(wait)}" + (f"&timeout={timeout}" if timeout else "")
+    if print_settings:
+        from ._hook_settings import settings
+
+        if server:
+            arguments = ["--server", server, "--tokens", str(token_folder(tokens, config))]
+        else:
+            arguments = ["--config", _anchored(config), *(["--state", _anchored(state)] if state else [])]
+        arguments += ["--wait"] * wait + ["--timeout", str(timeout)] * bool(timeout)
+        output = claim_stdout()
+        if config:
+            from ._hook_runtime import check_plugins
+
+            check_plugins(cli, config)
+        text = json.dumps(settings(cli, arguments, timeout, f"{server}{path}" if http else None), indent=2)
+        output.write(f"{text}\n".encode())
+        output.flush()
+        return
+
+    data = b""
+    try:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        data = _read_input()
+        payload = read_object(data)
+        if not isinstance(event := payload.get("hook_event_name"), str):
+            raise BadInput("the input has no `hook_event_name`")
+        if event not in cli.events:
+            answer = cli.encode({})
+        elif server:
+            token = read_token(token_folder(tokens, config), "dispatch")
+            answer = cli.encode(request(server, token, path, data, timeout or DEADLINES[event]))
+        else:
+            from ._forked import Parent, ask_child
+
+            seconds = timeout or DEADLINES[event]
+
+            def work(parent: Parent) -> None:
+                from ._hook_runtime import answer_once
+
+                answer_once(parent, cli, payload, config or "", state, wait, seconds)
+
+            answer = ask_child(work, seconds)
+    except (_Failed, BadInput) as error:
+        _refuse(cli, data, str(error))
+    except KeyboardInterrupt:
+        _refuse(cli, data, "it was interrupted")
+    except Exception as error:
+        _refuse(cli, data, f"raised {type(error).__name__}")
+    click.echo(answer)
+
+
+def _check_options(
+    name: str, config: str, state: str, server: str, print_settings: bool, http: bool, **rest: object
+) -> None:
+    if not (config or server):
+        raise click.UsageError("give --config, or --server to ask a running sidecar")
+    if state and server:
+        raise click.UsageError("--state does not go with --server, which has its own")
+    if http and not (print_settings and server and name == "claude-code"):
+        raise click.UsageError("--http is for claude-code, with --print-settings and --server")
+    if print_settings and state and "://" in state:
+        raise click.UsageError(
+            "a URL can hold a password, and settings are shared; set `state` in the config"
+        )
+
+
+def _read_input() -> bytes:
+    """Return standard input, or as much of it as comes within the limits."""
+    data, deadline = bytearray(), time.monotonic() + _INPUT_SECONDS
+    try:
+        while (left := deadline - time.monotonic()) > 0 and select.select([0], [], [], left)[0]:
+            if not (chunk := os.read(0, 2**20)):
+                break
+            if len(data) <= MAX_BYTES:
+                data += chunk
+    except OSError:
+        pass  # It is closed, which the parser reports as it would an empty one.
+    return bytes(data)
+
+
+def _refuse(cli: Cli, data: bytes, cause: str) -> NoReturn:
+    warn(f"Tenterhook failed: {cause}")
+    if event_in(data) is None:
+        sys.exit(2)  # The one refusal that has the same form for every event.
+    click.echo(cli.encode(cli.failure(data, printable(cause))))
+    sys.exit(0)
+
+
+def _anchored(path: str | None) -> str:
+    return path if path == ":memory:" else os.path.abspath(os.path.expanduser(path or ""))

@@ -1,0 +1,93 @@
+"""Run the plugins as a sidecar, over HTTP."""
+
+import ipaddress
+import signal
+import socket
+from functools import partial
+
+import click
+import trio
+
+from tenterhook_protocol._errors import TenterhookError
+
+from .._actors._faults import describe
+from .._actors._log import logger
+from .._extras import needs_extra
+from .._host._runtime import Runtime
+from . import _Failed
+from ._options import config_option
+from ._running import run_runtime
+from ._terminal import claim_stdout, log_to_stderr, printable, warn
+from ._tokens import ensure_tokens, state_option, token_folder, tokens_option
+
+# How long a client may leave an answer unread. Hypercorn shields its writes, so one would hold up shutdown.
+_STALLED_MS = 5000
+
+
+@click.command("serve")
+@config_option
+@state_option
+@tokens_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=7471, show_default=True, type=click.IntRange(0, 65535), help="0 picks one.")
+def command(config: str, state: str | None, tokens: str | None, host: str, port: int) -> None:
+    """Answer a host in any language, or a coding CLI's hooks, over HTTP.
+
+    SIGHUP reloads the config and the plugins. SIGTERM or Ctrl-C shuts down.
+    """
+    with needs_extra("serve"):
+        from ._sidecar import serve
+
+    log_to_stderr()
+    output, folder = claim_stdout(), token_folder(tokens, config)
+    # There is nothing to reload yet. Not SIG_IGN, which child processes would inherit.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    listener = _listen(host, port)
+    address, port = listener.getsockname()[:2]
+    if not ipaddress.ip_address(address).is_loopback:
+        warn(
+            f"{address} can be reached from other machines, and nothing is encrypted; put TLS in front of it"
+        )
+
+    def say(line: str) -> None:
+        try:
+            output.write(f"{printable(line)}\n".encode())
+            output.flush()
+        except OSError:
+            pass  # Whoever started us has read the address and gone, which is no reason to stop.
+
+    async def main(runtime: Runtime) -> None:
+        secrets = ensure_tokens(folder)
+        with trio.open_signal_receiver(signal.SIGHUP) as signals:
+            async with trio.open_nursery() as nursery:
+                [url] = await nursery.start(partial(serve, runtime, listener, secrets))
+                say(f"Listening on {url}")
+                say(f"Tokens are in {folder}")
+                async for _ in signals:
+                    if await _reload(runtime):
+                        say(f"Reloaded: generation {runtime.status().generation}")
+
+    # A signal is how a server is meant to end, so it is not passed on as an exit status.
+    run_runtime(main, config=config, state=state, port=port)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise _Failed(f"can't listen on {host} port {port}: {error.strerror}") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MS)
+    return listener
+
+
+async def _reload(runtime: Runtime) -> bool:
+    try:
+        await runtime.reload()
+    except Exception as error:
+        cause = error if isinstance(error, TenterhookError) else describe(error, False)[0]
+        logger.error("the reload failed, and the old config stays in force: %s", cause)
+        return False
+    return True

@@ -1,0 +1,203 @@
+"""A coding CLI's hook events as calls of the runtime, for the hook command and the sidecar alike.
+
+Each event may come to another process, so a turn is paused from its prompt until its last Stop.
+"""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+import trio
+
+from tenterhook_protocol import AgentContext, TenterhookError, ToolContext
+
+from .._host._prompt import join
+from .._host._runtime import Runtime
+from .._host._turn import Turn
+from ._coding_results import texts_of, with_texts
+from ._coding_wire import DEADLINES, Answer, Cli, block, deny, specific
+from ._json import BadInput
+
+
+class _Event(msgspec.Struct, kw_only=True):
+    session_id: str
+    cwd: str | None = None
+    transcript_path: str | None = None
+    model: Any = None
+    prompt_id: str | None = None
+    turn_id: str | None = None
+
+    @property
+    def ctx(self) -> AgentContext:
+        return AgentContext(
+            session_key=self.session_id,
+            session_id=self.session_id,
+            run_id=self.turn_id or self.prompt_id,
+            workspace_dir=self.cwd,
+            model_id=self.model if isinstance(self.model, str) else None,
+        )
+
+    async def answer(self, runtime: Runtime, cli: Cli, wait: bool) -> Answer:
+        raise NotImplementedError
+
+
+class _SessionStart(_Event):
+    async def answer(self, runtime: Runtime, cli: Cli, wait: bool) -> Answer:
+        await runtime.start_session(self.session_id, session_id=self.session_id)
+        return {}
+
+
+class _SessionEnd(_Event):
+    reason: str | None = None
+
+    async def answer(self, runtime: Runtime, cli: Cli, wait: bool) -> Answer:
+        await runtime.abandon_turn(self.session_id)
+        # After any other end the user can resume the session, so plugins keep what they stored with it.
+        await runtime.end_session(self.session_id, "reset" if self.reason == "clear" else "shutdown")
+        return {}
+
+
+class _Prompt(_Event):
+    prompt: str
+
+    async def answer(self, runtime: Runtime, cli: Cli, wait: bool) -> Answer:
+        async with runtime.turn(self.prompt, self.ctx) as turn:
+            if not turn.allowed:
+                return block((turn.reply and turn.reply.text) or f"Handled by {turn.decided_by}")
+            await turn.pause()
+            added = join((turn.system_prompt, turn.prepend_context, turn.append_context))
+            return specific("UserPromptSubmit", additionalContext=added or None)
+
+
+class _Stop(_Event):
+    stop_hook_active: bool = False
+    last_assistant_message: str | None = None
+
+    async def answer(self, runtime: Runtime, cli: Cli, wait: bool) -> Answer:
+        if self.stop_hook_active and await runtime.sessions.load_turn(self.session_id) is None:
+            return {}  # The run has ended, and somebody else's hook kept the agent going.
+        async with runtime.resume_turn(self.ctx) as turn:
+            text = self.last_assistant_message
+            await turn.set_messages([{"role": "assistant", "content": _blocks([text])}] if text else [])
+            instruction = await turn.finalize(text, transcript_path=self.transcript_path)
+            if instruction is None:
+                return {}
+            await turn.pause()
+            return block(instruction)
+
+
+class _ToolEvent(_Event):
+    tool_name: str
+    tool_input: dict[str, Any]
+    tool_use_id: str | None = None
+
+    @asynccontextmanager
+    async def paused_turn(self, runtime: Runtime) -> AsyncIterator[Turn | None]:
+        """Yield the session's turn, if it has one. A background agent can use tools between turns."""
+        if await runtime.sessions.load_turn(self.session_id) is None:
+            await runtime.start_session(self.session_id, session_id=self.session_id)
+            yield None
+            return
+        async with runtime.resume_turn(self.ctx) as turn:
+            await turn.pause()  # First, so that a call that fails or is cancelled does not end the turn.
+            yield turn
+
+    def tool_context(self, turn: Turn | None) -> ToolContext:
+        if turn is not None:
+            return turn.tool_context(self.tool_use_id)
+        id, run = self.session_id, self.ctx.run_id
+        return ToolContext(session_key=id, session_id=id, run_id=run, tool_call_id=self.tool_use_id)
+
+
+class _BeforeTool(_ToolEvent):
+    async def answer(self, runtime: Runtime, cli: Cli, wait: bool) -> Answer:
+        name, params, wait = self.tool_name, self.tool_input, wait or not cli.asks
+        async with self.paused_turn(runtime) as turn:
+            if turn is None:
+                verdict = await runtime.check_tool(
+                    name, params, self.tool_context(None), wait=wait, cwd=self.cwd
+                )
+            else:
+                verdict = await turn.check_tool(
+                    name, params, tool_call_id=self.tool_use_id, wait=wait, cwd=self.cwd
+                )
+        if not (verdict.allowed or verdict.owed):
+            return deny(verdict.reason)
+        # Not `==`, for which 1 and true are the same.
+        rewritten = None if json.dumps(verdict.params) == json.dumps(params) else verdict.params
+        if verdict.owed:
+            questions = join(f"{each.title} ({each.plugin_id})\n{each.description}" for each in verdict.owed)
+            return specific(
+                "PreToolUse",
+                permissionDecision="ask",
+                permissionDecisionReason=questions,
+                updatedInput=rewritten,
+            )
+        if rewritten is None:
+            return {}
+        return specific("PreToolUse", permissionDecision=cli.rewrite_decision, updatedInput=rewritten)
+
+
+class _AfterTool(_ToolEvent):
+    tool_response: Any = None
+    error: str | None = None
+    duration_ms: float | None = None
+
+    async def answer(self, runtime: Runtime, cli: Cli, wait: bool) -> Answer:
+        name, texts = self.tool_name.strip().lower(), texts_of(self.tool_response)
+        async with self.paused_turn(runtime) as turn:
+            ctx = self.tool_context(turn)
+            ids = {"toolName": name, "toolCallId": self.tool_use_id}
+            ending = {"result": self.tool_response, "error": self.error, "durationMs": self.duration_ms}
+            runtime.emit(
+                "after_tool_call", ids | ending | {"params": self.tool_input, "runId": ctx.run_id}, ctx
+            )
+            if not texts:
+                return {}
+            message = {"role": "toolResult", **ids, "content": _blocks(texts), "isError": False}
+            content = (await runtime.transcript.redact(message, ctx)).get("content")
+        blocks = content if isinstance(content, list) else [content]
+        kept = [text for each in blocks if isinstance(text := _text(each), str)]
+        return {} if kept == texts else cli.replace_result(with_texts(self.tool_response, kept))
+
+
+_EVENTS: dict[str, type[_Event]] = {
+    "SessionStart": _SessionStart,
+    "UserPromptSubmit": _Prompt,
+    "PreToolUse": _BeforeTool,
+    "PostToolUse": _AfterTool,
+    "PostToolUseFailure": _AfterTool,
+    "Stop": _Stop,
+    "SessionEnd": _SessionEnd,
+}
+
+
+async def answer(
+    runtime: Runtime, cli: Cli, payload: dict[str, Any], *, wait: bool = False, timeout: float | None = None
+) -> bytes:
+    """Return what to tell `cli` about one event. If this raises, tell it `cli.failure`.
+
+    With `wait`, approvals wait in the runtime even if the CLI could ask its user.
+    """
+    if not isinstance(name := payload.get("hook_event_name"), str):
+        raise BadInput("the input has no `hook_event_name`")
+    if name not in cli.events:
+        return cli.encode({})
+    try:
+        event = msgspec.convert(payload, _EVENTS[name])
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadInput(f"bad {name} event: {error}") from None
+    seconds = timeout or DEADLINES[name]
+    with trio.move_on_after(seconds):
+        return cli.encode(await event.answer(runtime, cli, wait))
+    raise TenterhookError(f"no answer within {seconds:g} s")
+
+
+def _blocks(texts: list[str]) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def _text(block: object) -> object:
+    return block.get("text") if isinstance(block, dict) else block

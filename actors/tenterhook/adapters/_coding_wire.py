@@ -1,0 +1,126 @@
+"""What Claude Code and Codex take for an answer.
+
+Both let an operation go ahead when they can't read the answer, so a failure has to be worded as a refusal.
+The hook command imports this at every event: keep it to the standard library.
+"""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from ._coding_results import with_texts
+from ._json import BadInput, read_object
+
+Answer = dict[str, Any]
+
+#: For each event, the seconds that we take at most: less than the CLIs wait by default, where they wait long.
+DEADLINES = {
+    "SessionStart": 28,
+    "UserPromptSubmit": 28,
+    "PreToolUse": 590,
+    "PostToolUse": 590,
+    "PostToolUseFailure": 590,
+    "Stop": 590,
+    "SessionEnd": 10,
+}
+
+_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
+_TOKEN = re.compile(rb'"hook_event_name"\s*:\s*"(\w+)"|"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', re.DOTALL)
+_SCANNED_BYTES = 2**20
+
+
+class Cli(NamedTuple):
+    """How one CLI differs from the other."""
+
+    name: str
+    events: tuple[str, ...]
+    #: Whether it can put a plugin's question to its user.
+    asks: bool
+    #: Whether it takes a new tool result. If not, the reason for a block stands in for the result.
+    replaces_results: bool
+    #: The decision that has to go with rewritten params. Claude Code's "allow" would skip its own prompt.
+    rewrite_decision: str | None
+    #: What becomes of a lone surrogate. Codex can't parse one, even escaped.
+    surrogates: str
+
+    def encode(self, answer: Answer) -> bytes:
+        return json.dumps(answer, ensure_ascii=False, allow_nan=False).encode(errors=self.surrogates)
+
+    def replace_result(self, result: Any) -> Answer:
+        if self.replaces_results:
+            return specific("PostToolUse", updatedToolOutput=result)
+        text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+        return block(text if text.strip() else "(no output)")
+
+    def failure(self, data: bytes, cause: object) -> Answer:
+        """Return the answer to the event in `data`, which may be cut short or malformed, when we failed."""
+        reason = f"Tenterhook failed: {cause}"
+        match event_in(data):
+            case "PreToolUse" | None:
+                return deny(reason)
+            case "UserPromptSubmit":
+                return block(reason)
+            case "PostToolUse":
+                try:
+                    result = read_object(data)["tool_response"]
+                except (BadInput, KeyError):
+                    # Without the result's shape, all that is left is to stop the agent.
+                    return block(reason) | {"continue": False, "stopReason": reason}
+                return self.replace_result(with_texts(result, [f"The result was withheld. {reason}"]))
+        # To block a Stop is to send the agent back to work, and it would fail here again.
+        return {"systemMessage": reason}
+
+
+CLIS = {
+    cli.name: cli
+    for cli in (
+        Cli(
+            "claude-code",
+            events=tuple(DEADLINES),
+            asks=True,
+            replaces_results=True,
+            rewrite_decision=None,
+            surrogates="backslashreplace",
+        ),
+        Cli(
+            "codex",
+            events=tuple(event for event in DEADLINES if event != "PostToolUseFailure"),
+            asks=False,
+            replaces_results=False,
+            rewrite_decision="allow",
+            surrogates="replace",
+        ),
+    )
+}
+
+
+def event_in(data: bytes) -> str | None:
+    """Find the event's name without parsing all of `data`. A key of that name within the params is not it."""
+    if not (opening := _OPENING.match(data)):
+        return None
+    depth = 1
+    for token in _TOKEN.finditer(data, opening.end(), _SCANNED_BYTES):
+        if token[1] and depth == 1:
+            return token[1].decode()
+        if not (depth := depth + bool(token[2]) - bool(token[3])):
+            break
+    return None
+
+
+def specific(event: str, **fields: Any) -> Answer:
+    """Return `fields`, less those that are None, as an answer that only `event` takes."""
+    given = {key: value for key, value in fields.items() if value is not None}
+    return {"hookSpecificOutput": {"hookEventName": event, **given}} if given else {}
+
+
+def deny(reason: str | None) -> Answer:
+    return specific("PreToolUse", permissionDecision="deny", permissionDecisionReason=_stated(reason))
+
+
+def block(reason: str | None) -> Answer:
+    return {"decision": "block", "reason": _stated(reason)}
+
+
+def _stated(reason: str | None) -> str:
+    # Codex ignores a refusal whose reason is blank.
+    return reason if reason and reason.strip() else "Blocked by a plugin"
