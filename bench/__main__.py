@@ -7,6 +7,7 @@ import click
 import trio
 
 from . import containment, peers, scaling, speed, workloads
+from .differential import HOOKS
 from .events import read_tool_calls
 
 events = click.option(
@@ -88,6 +89,17 @@ def memory(**options):
 def misbehaviours(cases):
     """Which engine contains which misbehaving plugin."""
     show(containment.compare, list(cases or containment.CASES))
+
+
+@main.command()
+@click.argument("hooks", nargs=-1, type=click.Choice(HOOKS), metavar="[HOOK]...")
+@click.option("--chains", type=click.IntRange(1), default=5000, help="How many, shared among the hooks.")
+@click.option("--seed", default=0)
+def differential(hooks, **options):
+    """Generated chains in OpenClaw's runner and in Tenterhook. Fails on a difference that is not a rule."""
+    from .differential import search  # only this command needs hypothesis
+
+    show(search.compare, list(hooks or HOOKS), **options)
 
 
 main(prog_name="python -m bench")

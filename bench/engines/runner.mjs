@@ -18,10 +18,11 @@ const createHookRunner = exported("createHookRunner");
 export const fireAndForget = exported("fireAndForgetBoundedHook");
 
 // The failure policy that OpenClaw's gateway gives its runner.
-const failurePolicyByHook = { before_install: "fail-closed", before_tool_call: "fail-closed" };
+const policies = { before_install: "fail-closed", before_tool_call: "fail-closed" };
 
 /** The runner's method for one hook: `(event, ctx) => result`. */
-export function runnerFor(hook, typedHooks) {
+export function runnerFor(hook, typedHooks, failsClosed = false) {
+  const failurePolicyByHook = failsClosed ? { [hook]: "fail-closed" } : policies;
   const runner = createHookRunner({ plugins: [], typedHooks }, { failurePolicyByHook });
   return runner[`run_${hook}`.replace(/_(.)/g, (_, letter) => letter.toUpperCase())];
 }
