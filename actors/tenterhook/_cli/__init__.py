@@ -17,7 +17,9 @@ from ._terminal import printable
 _FOLDER = Path(__file__).parent
 
 
-class _Failed(click.ClickException):
+class Failed(click.ClickException):
+    """A command could not do its job."""
+
     # As for a usage error. Status 1 is left to each command, and a hook's client reads 2 as a refusal.
     exit_code = 2
 
@@ -50,7 +52,7 @@ class _Commands(click.Group):
             while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
             if isinstance(error, TenterhookError):
-                raise _Failed("\n".join(map(printable, str(error).split("\n")))) from error
+                raise Failed("\n".join(map(printable, str(error).split("\n")))) from error
             if isinstance(error, click.ClickException | click.exceptions.Exit | BrokenPipeError):
                 raise error from None
             raise

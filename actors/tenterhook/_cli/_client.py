@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import click
 
 from ..adapters._json import BadInput, read_object
-from . import _Failed
+from . import Failed
 
 
 def _check_url(ctx: click.Context, param: click.Parameter, url: str | None) -> str | None:
@@ -25,7 +25,7 @@ server_option = click.option(
 
 
 def request(server: str, token: str, path: str, body: bytes | None, timeout: float) -> dict[str, Any]:
-    """POST `body`, or GET without one, and return the JSON answer or raise `_Failed`."""
+    """POST `body`, or GET without one, and return the JSON answer or raise `Failed`."""
     # Not urllib, which would take the token to a proxy that the environment names, or along a redirect.
     from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
@@ -37,11 +37,11 @@ def request(server: str, token: str, path: str, body: bytes | None, timeout: flo
         response = connection.getresponse()
         answer = read_object(response.read())
     except OSError as error:
-        raise _Failed(f"no answer from the sidecar at {server}: {error.strerror or error}") from None
+        raise Failed(f"no answer from the sidecar at {server}: {error.strerror or error}") from None
     except (HTTPException, BadInput):
-        raise _Failed(f"what answered at {server} is not a Tenterhook sidecar") from None
+        raise Failed(f"what answered at {server} is not a Tenterhook sidecar") from None
     finally:
         connection.close()
     if response.status != 200:
-        raise _Failed(str(answer.get("error") or f"{server} answered {response.status}"))
+        raise Failed(str(answer.get("error") or f"{server} answered {response.status}"))
     return answer

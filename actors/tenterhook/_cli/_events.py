@@ -112,15 +112,20 @@ class EventReader:
             raise ValueError(f"not JSON ({problem}); each event must be one object on one line") from None
         except RecursionError:
             raise ValueError("nested too deeply") from None
-        line = _convert(raw, _Line, "")
-        if line.ctx is None and "context" in raw:
-            raise ValueError("`context` is not read; did you mean 'ctx'?")
-        if (hook := self._hooks.get(line.hook)) is None:
-            raise ValueError(f"unknown hook {line.hook[:80]!r}{suggest(line.hook[:80], self._hooks)}")
-        # Checked here, because a dispatch does not look at an event that no plugin handles.
-        event = _convert(line.event, hook.event, "event")
-        ctx = None if line.ctx is None else _convert(line.ctx, hook.context, "ctx")
-        return Recorded(self._number, hook, event, ctx)
+        return read_event(raw, self._hooks, self._number)
+
+
+def read_event(raw: Any, hooks: Mapping[str, Hook], number: int = 0) -> Recorded:
+    """Check a parsed `{hook, event, ctx}`, or raise `ValueError`."""
+    line = _convert(raw, _Line, "")
+    if line.ctx is None and "context" in raw:
+        raise ValueError("`context` is not read; did you mean 'ctx'?")
+    if (hook := hooks.get(line.hook)) is None:
+        raise ValueError(f"unknown hook {line.hook[:80]!r}{suggest(line.hook[:80], hooks)}")
+    # Checked here, because a dispatch does not look at an event that no plugin handles.
+    event = _convert(line.event, hook.event, "event")
+    ctx = None if line.ctx is None else _convert(line.ctx, hook.context, "ctx")
+    return Recorded(number, hook, event, ctx)
 
 
 def _convert(value: object, kind: Any, name: str) -> Any:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import _Failed
+from . import Failed
 
 _START_SECONDS = 20
 # The runtime's own bound on shutdown, and a little more.
@@ -42,7 +42,7 @@ class Parent:
 
 
 def ask_child(work: Callable[[Parent], object], timeout: float) -> bytes:
-    """Return the answer that `work` gives in a child, or raise `_Failed`. The child has ended by then."""
+    """Return the answer that `work` gives in a child, or raise `Failed`. The child has ended by then."""
     pipe, childs_pipe = os.pipe()
     if (pid := os.fork()) == 0:
         try:
@@ -68,7 +68,7 @@ def ask_child(work: Callable[[Parent], object], timeout: float) -> bytes:
         _reap(pid, patience)
         os.close(pipe)
     if last.startswith(b"!"):
-        raise _Failed(last[1:].decode())
+        raise Failed(last[1:].decode())
     return last[1:]
 
 
@@ -77,7 +77,7 @@ def _last_line(pipe: int, timeout: float) -> bytes:
     deadline, silence_ends, data = now + timeout, now + _START_SECONDS, bytearray()
     while select.select([pipe], [], [], max(0, min(deadline, silence_ends) - time.monotonic()))[0]:
         if not (chunk := os.read(pipe, 2**16)):
-            raise _Failed("the process that runs the plugins ended without an answer")
+            raise Failed("the process that runs the plugins ended without an answer")
         data += chunk
         if b"\n" in chunk:
             *lines, data = data.split(b"\n")
@@ -85,7 +85,7 @@ def _last_line(pipe: int, timeout: float) -> bytes:
                 if not line.startswith(b"+"):
                     return bytes(line)
                 silence_ends = time.monotonic() + float(line[1:])
-    raise _Failed(f"no answer within {timeout:g} s" if deadline <= silence_ends else "a plugin hangs")
+    raise Failed(f"no answer within {timeout:g} s" if deadline <= silence_ends else "a plugin hangs")
 
 
 def _reap(pid: int, patience: float) -> None:

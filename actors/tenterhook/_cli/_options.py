@@ -11,3 +11,7 @@ config_option = click.option(
     metavar="CONFIG",
     help="The JSON5 file that names the plugins.",
 )
+
+state_option = click.option(
+    "--state", metavar="STATE", help="An SQLite file or a postgresql:// URL, in place of the config's."
+)

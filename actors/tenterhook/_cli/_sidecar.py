@@ -15,7 +15,6 @@ from starlette.requests import Request
 from starlette.routing import Route
 
 from tenterhook_protocol import ApprovalDecision, ToolContext
-from tenterhook_protocol._errors import suggest
 from tenterhook_protocol._lifecycle import SessionEndReason
 
 from .._host._runtime import Runtime
@@ -23,10 +22,10 @@ from ..adapters._coding import answer
 from ..adapters._coding_wire import CLIS, Cli
 from ..adapters._json import BadInput, read_object
 from ._approvals import listing
-from ._events import Recorded, _convert
+from ._events import Recorded, read_event
 from ._http import Endpoint, Gate, Refused, encode
 from ._tokens import Role
-from .run import _judge, _record
+from .run import _judge, wire_form
 
 _T = TypeVar("_T")
 
@@ -36,12 +35,6 @@ _GRACE_SECONDS = 1.0
 
 class _Request(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     pass
-
-
-class _Event(_Request):
-    hook: str
-    event: dict[str, Any]
-    ctx: dict[str, Any] | None = None
 
 
 class _CheckTool(_Request):
@@ -83,9 +76,7 @@ class _HookOptions(_Request):
 
 
 async def _dispatch(runtime: Runtime, body: bytes) -> object:
-    recorded = _event(runtime, body)
-    record = _record(recorded, await _judge(runtime, recorded))
-    return {key: value for key, value in record.items() if key not in ("line", "hook")}
+    return wire_form(await _judge(runtime, _event(runtime, body)))
 
 
 async def _emit(runtime: Runtime, body: bytes) -> object:
@@ -212,21 +203,14 @@ async def serve(
 
 
 def _read(body: bytes, kind: type[_T]) -> _T:
-    read: _T = _checked(read_object(body), kind, "body")
-    return read
+    try:
+        return msgspec.convert(read_object(body), kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadInput(str(error)) from None
 
 
 def _event(runtime: Runtime, body: bytes) -> Recorded:
-    call = _read(body, _Event)
-    if (hook := runtime.hooks.get(call.hook)) is None:
-        raise BadInput(f"unknown hook {call.hook[:80]!r}{suggest(call.hook[:80], runtime.hooks)}")
-    # Checked here, because a dispatch does not look at an event that no plugin handles.
-    ctx = None if call.ctx is None else _checked(call.ctx, hook.context, "ctx")
-    return Recorded(0, hook, _checked(call.event, hook.event, "event"), ctx)
-
-
-def _checked(value: object, kind: Any, name: str) -> Any:
     try:
-        return _convert(value, kind, name)
+        return read_event(read_object(body), runtime.hooks)
     except ValueError as error:
         raise BadInput(str(error)) from None

@@ -8,15 +8,12 @@ from typing import Literal
 
 import click
 
-from . import _Failed
+from . import Failed
 
 Role = Literal["dispatch", "admin"]
 
 _TOKEN = re.compile(rb"[\w.~+/=-]{16,512}")
 
-state_option = click.option(
-    "--state", metavar="STATE", help="An SQLite file or a postgresql:// URL, in place of the config's."
-)
 tokens_option = click.option(
     "--tokens",
     type=click.Path(readable=False),
@@ -39,11 +36,11 @@ def read_token(folder: Path, role: Role) -> str:
             mode, token = os.fstat(file.fileno()).st_mode, file.read(1024)
     except OSError as error:
         hint = "`tenterhook serve` writes it, and --config or --tokens says where"
-        raise _Failed(f"can't read the token in {path}: {error.strerror}; {hint}") from None
+        raise Failed(f"can't read the token in {path}: {error.strerror}; {hint}") from None
     if mode & 0o077:
-        raise _Failed(f"other users can get at a token; run: chmod 600 {shlex.quote(str(path))}")
+        raise Failed(f"other users can get at a token; run: chmod 600 {shlex.quote(str(path))}")
     if not _TOKEN.fullmatch(token := token.removeprefix(b"\xef\xbb\xbf").strip()):
-        raise _Failed(
+        raise Failed(
             f"{path} must hold one token of 16 to 512 letters and digits; remove it to get a new one"
         )
     return token.decode()
@@ -67,10 +64,10 @@ def ensure_tokens(folder: Path) -> dict[Role, str]:
                     print(secrets.token_urlsafe(32), file=file, flush=True)
                     os.link(file.name, folder / role)
     except OSError as error:
-        raise _Failed(
+        raise Failed(
             f"can't write tokens in {folder}: {error.strerror}; choose another with --tokens"
         ) from None
     tokens = {role: read_token(folder, role) for role in roles}
     if tokens["dispatch"] == tokens["admin"]:
-        raise _Failed(f"the two tokens in {folder} are the same, so whoever dispatches could approve")
+        raise Failed(f"the two tokens in {folder} are the same, so whoever dispatches could approve")
     return tokens

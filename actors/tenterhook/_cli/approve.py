@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ._client import request, server_option
+from ._options import state_option
 from ._terminal import log_to_stderr, printable
-from ._tokens import read_token, state_option, token_folder, tokens_option
+from ._tokens import read_token, token_folder, tokens_option
 
 if TYPE_CHECKING:
     from .._host._runtime import Runtime

@@ -14,10 +14,11 @@ import click
 
 from ..adapters._coding_wire import CLIS, DEADLINES, Cli, event_in
 from ..adapters._json import MAX_BYTES, BadInput, read_object
-from . import _Failed
+from . import Failed
 from ._client import request, server_option
+from ._options import state_option
 from ._terminal import claim_stdout, printable, warn
-from ._tokens import read_token, state_option, token_folder, tokens_option
+from ._tokens import read_token, token_folder, tokens_option
 
 _INPUT_SECONDS = 10
 
@@ -34,7 +35,7 @@ class _Hook(click.Command):
                 raise
             # Status 2 alone would send the agent back to work at every Stop.
             cli = next((CLIS[word] for word in given if word in CLIS), CLIS["claude-code"])
-            _refuse(cli, _read_input(), error.format_message())
+            _refuse(cli, _read_input(), " ".join(error.format_message().split()))
 
 
 @click.command("hook", cls=_Hook)
@@ -110,7 +111,7 @@ def command(
                 answer_once(parent, cli, payload, config or "", state, wait, seconds)
 
             answer = ask_child(work, seconds)
-    except (_Failed, BadInput) as error:
+    except (Failed, BadInput) as error:
         _refuse(cli, data, str(error))
     except KeyboardInterrupt:
         _refuse(cli, data, "it was interrupted")

@@ -73,7 +73,7 @@ class _Replay:
 
     def _report(self, recorded: Recorded, outcome: Outcome) -> None:
         if self._as_json:
-            self.write(json.dumps(_record(recorded, outcome)))
+            self.write(json.dumps({"line": recorded.line, "hook": recorded.hook.name, **wire_form(outcome)}))
             return
         self.counts.update(
             ["events", _verdict(recorded.hook, outcome), *("failures" for _ in outcome.failures)]
@@ -97,10 +97,9 @@ async def _judge(runtime: Runtime, recorded: Recorded) -> Outcome:
     return outcome
 
 
-def _record(recorded: Recorded, outcome: Outcome) -> dict[str, Any]:
+def wire_form(outcome: Outcome) -> dict[str, Any]:
+    """Return an outcome as programs get it, from this command and from the sidecar."""
     record = {
-        "line": recorded.line,
-        "hook": recorded.hook.name,
         "allowed": outcome.allowed,
         "result": _plain(outcome.result),
         "decidedBy": outcome.decided_by,

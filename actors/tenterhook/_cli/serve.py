@@ -14,11 +14,11 @@ from .._actors._faults import describe
 from .._actors._log import logger
 from .._extras import needs_extra
 from .._host._runtime import Runtime
-from . import _Failed
-from ._options import config_option
+from . import Failed
+from ._options import config_option, state_option
 from ._running import run_runtime
 from ._terminal import claim_stdout, log_to_stderr, printable, warn
-from ._tokens import ensure_tokens, state_option, token_folder, tokens_option
+from ._tokens import ensure_tokens, token_folder, tokens_option
 
 # How long a client may leave an answer unread. Hypercorn shields its writes, so one would hold up shutdown.
 _STALLED_MS = 5000
@@ -77,7 +77,7 @@ def _listen(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
-        raise _Failed(f"can't listen on {host} port {port}: {error.strerror}") from None
+        raise Failed(f"can't listen on {host} port {port}: {error.strerror}") from None
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MS)
     return listener
