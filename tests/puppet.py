@@ -29,6 +29,10 @@ def setup(api):
     api.register_session_extension("projected", "Partly shown", project=project, cleanup=cleanup)
     api.register_runtime_lifecycle("files", cleanup=let_go)
 
+    @api.on("before_tool_call", matcher=["deploy"])
+    async def ask(event, ctx):
+        return {"requireApproval": {"title": "t", "description": await ctx.get_session_extension("raw")}}
+
     @api.on("before_tool_call", matcher=[api.id])
     async def obey(event, ctx):
         method, args, options = event.params["method"], event.params["args"], event.params["options"]

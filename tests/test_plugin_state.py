@@ -1,6 +1,7 @@
 """Injections, session extensions and run context: on both engines, and from a process."""
 
 import math
+import os
 from functools import reduce
 
 import msgspec
@@ -121,6 +122,33 @@ async def test_concurrent_updates_from_two_runtimes_are_all_kept(options):
             for runtime in [one, two] * 6:
                 nursery.start_soon(call, runtime, "count", "s", "raw")
         assert await call(two, "get_session_extension", "s", "raw") == 12
+
+
+async def test_concurrent_sessions_with_turns_and_approvals_share_nothing(options):
+    count = 1000 if os.environ.get("TENTERHOOK_TEST_FULL") else 20
+    ran = []
+
+    async def converse(key):
+        async def execute(params):
+            ran.append((key, params["key"]))
+
+        await runtime.start_session(key)
+        await runtime.sessions.plugin_patch(key, "puppet", "raw", f"state of {key}")
+        await enqueue(runtime, f"note for {key}", key, idempotency_key="the same in each")
+        async with runtime.turn(f"prompt of {key}", {"sessionKey": key}) as turn:
+            assert turn.prompt == f"note for {key}\n\nprompt of {key}"
+            await turn.call_tool("deploy", {"key": key}, execute)
+
+    async with th.open_runtime(**options) as runtime, trio.open_nursery() as nursery:
+        for number in range(count):
+            nursery.start_soon(converse, str(number))
+        while len(pending := await runtime.approvals.pending()) < count:
+            await trio.sleep(0.05)
+        for request in pending:
+            assert request.description == f"state of {request.params['key']}"
+            decision = "deny" if int(request.params["key"]) % 2 else "allow-once"
+            nursery.start_soon(runtime.approvals.resolve, request.id, decision)
+    assert sorted(ran) == sorted((str(number), str(number)) for number in range(0, count, 2))
 
 
 async def test_only_an_explicit_disable_removes_a_plugins_state(state):

@@ -139,3 +139,15 @@ async def test_a_virtual_clock_does_not_jump_while_the_file_is_used(autojump_clo
     async with th.open_runtime(config={"plugins": {}}) as runtime:
         await runtime.start_session("s")
     assert (trio.current_time(), runtime.unfinished) == (0, ())
+
+
+async def test_a_backup_can_be_restored_and_a_stray_file_harms_nothing():
+    async with th.open_runtime() as runtime:
+        await runtime.start_session("s")
+        query(FILE, "VACUUM INTO 'backup.db'")
+    Path("backup.db").replace(FILE)
+    Path(f"{FILE}-owners/.DS_Store").write_text("not a lock")
+    async with th.open_runtime() as runtime:
+        await runtime.start_session("t")
+        assert [row.key for row in await runtime.sessions.list()] == ["s", "t"]
+    assert query(FILE, "PRAGMA journal_mode") == [("wal",)]

@@ -145,7 +145,7 @@ class FileStore(Store):
 
     def in_use(self) -> bool:
         """Whether a runtime that has written to this file is still running. Blocks."""
-        return any(map(_is_locked, self._owners.glob("*")))
+        return any(map(_is_locked, self._owners.glob("*.lock")))
 
     def _exists(self) -> bool:
         self._found = self._found or os.path.exists(self._path)
@@ -193,7 +193,10 @@ class FileStore(Store):
         )
 
     def _begin(self, db: sqlite3.Connection) -> Tx:
-        return _Tx(db, self.owner, lambda owner: _is_locked(self._owners / owner), time.time)
+        return _Tx(db, self.owner, lambda owner: _is_locked(self._lock_of(owner)), time.time)
+
+    def _lock_of(self, owner: str) -> Path:
+        return self._owners / f"{owner}.lock"
 
     def _open(self, write: bool) -> sqlite3.Connection:
         if write:
@@ -205,8 +208,10 @@ class FileStore(Store):
             db = _connect(self._path, "rw", self._timeout)
         try:
             db.execute("PRAGMA synchronous = FULL")
-            if not self._has_schema(db):
+            created = self._has_schema(db)
+            if write or not created:  # A restored backup has the schema, and not the mode.
                 self._enter_wal_mode(db)
+            if not created:
                 with _transaction(db, write=True):
                     if not self._has_schema(db):
                         _schema.create(self._begin(db), _SIGNALS)
@@ -235,10 +240,10 @@ class FileStore(Store):
     def _announce(self) -> sqlite3.Connection:
         """Take this runtime's lock. Runs inside a write, so no other runtime is halfway through the same."""
         self._owners.mkdir(mode=0o700, exist_ok=True)
-        for path in self._owners.iterdir():
+        for path in self._owners.glob("*.lock"):
             if not _is_locked(path):
                 path.unlink(missing_ok=True)
-        presence = _connect(self._owners / self.owner, "rwc", self._timeout)
+        presence = _connect(self._lock_of(self.owner), "rwc", self._timeout)
         presence.execute("PRAGMA journal_mode = OFF")
         presence.execute("BEGIN EXCLUSIVE")
         return presence
@@ -270,7 +275,7 @@ class FileStore(Store):
                     db.close()
                 if self._presence is not None:
                     self._presence.close()
-                    (self._owners / self.owner).unlink(missing_ok=True)
+                    self._lock_of(self.owner).unlink(missing_ok=True)
 
         await self._nothing.aclose()
         if self._used and self._threaded:
