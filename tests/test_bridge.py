@@ -2,12 +2,14 @@
 
 import asyncio
 import contextvars
+import gc
 import inspect
 import signal
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -361,3 +363,34 @@ def test_a_plugin_may_use_the_view_that_its_host_gave_it():
 def test_the_process_exits_though_the_block_was_never_left():
     script = "import tenterhook as th; print(th.start_runtime().__enter__().check_tool('t', {}).allowed)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "True\n"
+
+
+def test_a_plugins_reply_is_delivered_on_the_thread_that_received_the_message():
+    async def answer(event, ctx):
+        await ctx.dispatcher.send_final_reply({"text": "pong"})
+        return {"handled": True, "queuedFinal": True, "counts": {"tool": 0, "block": 0, "final": 1}}
+
+    sent = []
+
+    def deliver(message):
+        sent.append((message.payload["text"], threading.current_thread()))
+
+    with th.start_runtime(plugins=[on("reply_dispatch", answer)]) as runtime, ThreadPoolExecutor(1) as pool:
+        inbound = runtime.messages.receive({"channel": "chat", "senderId": "zoë", "content": "ping"}, deliver)
+        assert (inbound.handled, inbound.failures) == (True, ())
+        other = pool.submit(lambda: inbound.reply("later") and threading.current_thread()).result()
+    assert sent == [("pong", threading.current_thread()), ("later", other)]
+
+
+def test_a_finished_call_keeps_nothing_of_its_caller_alive():
+    class Secret:
+        pass
+
+    def call():
+        request_id.set(secret := Secret())
+        assert runtime.call_tool("t", {}, lambda _: secret).result is secret
+        return weakref.ref(secret)
+
+    with th.start_runtime() as runtime:
+        gone = contextvars.Context().run(call)
+        until(lambda: gc.collect() >= 0 and gone() is None)

@@ -249,3 +249,37 @@ def test_a_setup_that_blocks_fails_the_start(blocker):
     with pytest.raises(th.LoadError, match="blocked"), th.start_runtime(plugins=[plugin], limits=limits):
         pytest.fail("it started")
     blocker.release()
+
+
+def test_a_message_is_held_back_by_a_guard_that_blocks(blocker):
+    with th.start_runtime(plugins=[blocker.on("message_sending")]) as runtime:
+        delivery = runtime.messages.send("hello", pytest.fail, to="zoë")
+        blocker.release()
+    assert (delivery.status, delivery.decided_by) == ("suppressed", "blocker")
+
+
+def test_a_door_that_began_without_the_loop_asks_the_plugins_once_it_is_back(blocker):
+    observer, seen = recorder("after_compaction")
+
+    def summarise(messages):
+        blocker.release()
+        return messages[:1]
+
+    with th.start_runtime(plugins=[blocker.on("before_compaction"), observer]) as runtime:
+        assert runtime.transcript.compact([{"n": 1}, {"n": 2}], summarise) == [{"n": 1}]
+    assert len(seen) == 1
+
+
+def test_each_tool_runs_at_most_once_when_the_loop_comes_back_just_at_the_deadline():
+    async def stumble(event):
+        time.sleep(event.params["seconds"])
+
+    def call(n):
+        params = {"n": n, "seconds": 0.06 + n * 0.004 if n < 16 else 0}
+        return runtime.call_tool("t", params, lambda params: ran.append(n) or n).result
+
+    ran, (observer, seen) = [], recorder("after_tool_call")
+    plugins = [on(TOOL, stumble, timeout_ms=50, on_failure="skip"), observer]
+    with th.start_runtime(plugins=plugins) as runtime, ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(call, range(30))) == list(range(30))
+    assert sorted(ran) == sorted(event.result for event in seen) == list(range(30))

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from contextvars import Context, copy_context
 from typing import Any, Generic, TypeVar
 
+import outcome
 import trio
 from trio.lowlevel import Task
 
@@ -21,6 +22,9 @@ Job = Callable[[], Awaitable[None]]
 CLOSED = "the runtime is closed"
 
 _MAX_IDLE = 64
+
+#: What a task yields when it only offers others a turn.
+_CHECKPOINT = trio.lowlevel.cancel_shielded_checkpoint().send(None)
 
 
 class LoopThread(Generic[T]):
@@ -61,16 +65,18 @@ class LoopThread(Generic[T]):
     def spawn(self, job: Job, context: Context) -> bool:
         """On the loop: run `job` in a task and a copy of `context`, unless the context manager has been left.
 
-        Its first step is taken at once. So jobs begin in order, which trio's scheduler would not ensure, and
-        a call saves a turn of the loop.
+        It runs at once, up to its first real wait. So jobs begin in order, which trio's scheduler would not
+        ensure, and a dispatch whose handlers never wait is answered in the turn of the loop that took it in.
         """
         if not self._open:
             return False
         if not self._idle:
             self._loop.spawn(self._nursery, self._work, "host's call")
         task, context = self._idle.pop(), context.copy()
-        if (trap := self._loop.step(task, context, task.coro.send, job)) is not PARKED:
-            self._loop.suspend(task, context, trap)
+        trap = self._loop.step(task, context, task.coro.send, job)
+        if trap is _CHECKPOINT:  # Others have had their turn while the job was on its way.
+            trap = self._loop.step(task, context, task.coro.send, outcome.Value(None))
+        self._loop.suspend(task, task.context if trap is PARKED else context, trap)
         return True
 
     def stop(self) -> None:
@@ -87,10 +93,8 @@ class LoopThread(Generic[T]):
                 return
             await job()
             del job
-            if not self._open:
-                return
-            if len(self._idle) >= _MAX_IDLE:
-                await trio.lowlevel.cancel_shielded_checkpoint()  # Only trio's own loop can end a task.
+            # Never so within `spawn`, which has just taken an idle task: only trio's loop may end one.
+            if not self._open or len(self._idle) >= _MAX_IDLE:
                 return
 
     def _run(self, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
