@@ -143,7 +143,7 @@ async def test_concurrent_sessions_with_turns_and_approvals_share_nothing(option
         for number in range(count):
             nursery.start_soon(converse, str(number))
         while len(pending := await runtime.approvals.pending()) < count:
-            await trio.sleep(0.05)
+            await trio.sleep(count / 500)
         for request in pending:
             assert request.description == f"state of {request.params['key']}"
             decision = "deny" if int(request.params["key"]) % 2 else "allow-once"
