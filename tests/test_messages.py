@@ -2,14 +2,19 @@ import msgspec
 import pytest
 import trio
 from kit import on
-from witness import Box, everywhere, scene
+from witness import ISOLATIONS, Box, scene
 
 import tenterhook as th
 
 HELLO = {"channel": "chatty", "conversationId": "room", "senderId": "ann", "sessionKey": "s", "body": "hi"}
 BINDING = {
-    **{"bindingId": "b", "pluginId": "first", "pluginRoot": "/", "boundAt": 1},
-    **{"channel": "chatty", "accountId": "a", "conversationId": "room"},
+    "bindingId": "b",
+    "pluginId": "first",
+    "pluginRoot": "/",
+    "boundAt": 1,
+    "channel": "chatty",
+    "accountId": "a",
+    "conversationId": "room",
 }
 INBOUND = ["inbound_claim", "message_received", "before_dispatch", "reply_dispatch"]
 OUTBOUND = ["reply_payload_sending", "message_sending", "message_sent"]
@@ -19,7 +24,7 @@ def texts(sent):
     return [message.text for message in sent]
 
 
-@everywhere
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 async def test_a_message_its_turn_and_its_reply_share_a_run(isolation):
     async with scene(isolation) as stage:
         inbound = await stage.runtime.messages.receive(HELLO | {"threadId": 7}, sent := Box())
@@ -39,7 +44,9 @@ async def test_a_message_its_turn_and_its_reply_share_a_run(isolation):
         assert (ctx["runId"], ctx["traceId"]) == (turn.ctx.run_id, turn.ctx.trace.trace_id)
         assert (ctx["channelId"], ctx["conversationId"], ctx["sessionKey"]) == ("chatty", "room", "s")
     assert events["message_received"]["from"] == "ann"
-    assert {"success": True, "messageId": "id-1", "content": "hello"}.items() <= events["message_sent"].items()
+    assert {"success": True, "messageId": "id-1", "content": "hello"}.items() <= events[
+        "message_sent"
+    ].items()
 
 
 @pytest.mark.parametrize(
@@ -60,7 +67,7 @@ async def test_commands_and_the_agent_get_their_own_text(bodies, content, for_ag
     assert {events[hook]["bodyForAgent"] for hook in INBOUND[:2]} == {for_agent}
 
 
-@everywhere
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 async def test_a_claim_ends_the_chain_and_its_reply_passes_the_guards(isolation):
     reply = {"text": "mine", "mediaUrl": "/secret", "trustedLocalMedia": True}
     async with scene(isolation) as stage:
@@ -73,12 +80,16 @@ async def test_a_claim_ends_the_chain_and_its_reply_passes_the_guards(isolation)
         ]:
             stage.script(**{hook: {"handled": True, **answer}}, message_sending={"content": "checked"})
             inbound = await stage.runtime.messages.receive(HELLO, sent := Box())
-            assert (inbound.handled, inbound.decided_by, texts(sent)) == (True, "first", ["checked"] * replies)
+            assert (inbound.handled, inbound.decided_by, texts(sent)) == (
+                True,
+                "first",
+                ["checked"] * replies,
+            )
             assert await stage.hooks() == INBOUND[: INBOUND.index(hook) + 1] + OUTBOUND * replies
             assert not any(message.payload.get("trustedLocalMedia") for message in sent)
 
 
-@everywhere
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 async def test_only_the_owner_may_claim_a_bound_conversation(isolation):
     async with scene(isolation) as stage:
         for answer, owner, claim, handled, notices in [
@@ -91,7 +102,11 @@ async def test_only_the_owner_may_claim_a_bound_conversation(isolation):
             sent = Box()
             for _ in range(2):
                 inbound = await stage.runtime.messages.receive(HELLO, sent, owner=owner)
-                assert (inbound.claim, inbound.handled, inbound.decided_by != "second") == (claim, handled, True)
+                assert (inbound.claim, inbound.handled, inbound.decided_by != "second") == (
+                    claim,
+                    handled,
+                    True,
+                )
             assert len(sent) == notices
             if owner is BINDING:
                 assert (await stage.events())["inbound_claim"]["context"]["pluginBinding"] == BINDING
@@ -113,7 +128,7 @@ async def test_a_failing_claim_stops_the_message_only_if_its_policy_says_so(hook
     assert (inbound.handled, len(sent), len(inbound.failures)) == (policy == "block", policy == "block", 1)
 
 
-@everywhere
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 async def test_a_plugin_can_produce_the_replies(isolation):
     async def typing():
         sent.append("typing")
@@ -122,7 +137,11 @@ async def test_a_plugin_can_produce_the_replies(isolation):
         stage.script(reply_dispatch="reply")
         message, sent = HELLO | {"mine": "all", "media": [{"kind": "audio"}]}, Box()
         inbound = await stage.runtime.messages.receive(message, sent, on_reply_start=typing)
-        assert (inbound.handled, inbound.processed.outcome, inbound.idle_reason) == (True, "completed", "done")
+        assert (inbound.handled, inbound.processed.outcome, inbound.idle_reason) == (
+            True,
+            "completed",
+            "done",
+        )
         assert sent[0] == "typing"
         assert [(each.kind, each.payload) for each in sent[1:]] == [
             ("tool", {"text": "working"}),
@@ -165,7 +184,7 @@ async def test_a_sender_lapses_with_its_handler():
     assert sent == []
 
 
-@everywhere
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 async def test_a_message_is_suppressed_with_its_reason(isolation):
     cancel = {"cancel": True, "cancelReason": "no"}
     async with scene(isolation) as stage:
@@ -190,7 +209,7 @@ async def test_a_message_is_suppressed_with_its_reason(isolation):
             assert (sent, delivery.decided_by, delivery.failures[0].hook) == ([], "first", hook)
 
 
-@everywhere
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 async def test_a_rewrite_keeps_what_the_plugin_could_not_see(isolation):
     own = {"mine": [1], "btw": {"question": "q", "mine": 2}}
     payload = {"text": "a", "media_url": "/a", "isError": True, "trustedLocalMedia": True, **own}
@@ -209,7 +228,7 @@ async def test_a_rewrite_keeps_what_the_plugin_could_not_see(isolation):
         assert (await stage.runtime.messages.send({"sticker": 5}, Box(), to="ann")).payload == {"sticker": 5}
 
 
-@everywhere
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 async def test_audio_is_judged_by_its_transcript(isolation):
     async with scene(isolation) as stage:
         stage.script(message_sending={"content": "clean"})

@@ -57,7 +57,7 @@ async def send(
     # Only a rewrite can empty a message. What the host's own keys are worth, the host knows.
     had_content = _has_content(payload)
 
-    event = {
+    event: dict[str, object] = {
         "payload": known,
         "kind": address.kind,
         "channel": ctx.channel_id or None,

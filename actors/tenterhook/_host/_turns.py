@@ -66,7 +66,7 @@ class Turns:
             "prompt": prompt,
             "messages": _listed(messages),
             "systemPrompt": system_prompt,
-            "tools": _listed(tools),
+            "tools": _listed(tools.keys() if isinstance(tools, Mapping) else tools),
             "attachments": _listed(attachments),
             "messageId": message_id,
             "heartbeatName": heartbeat_name,
