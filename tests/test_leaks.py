@@ -1,5 +1,6 @@
 """Timeouts, kills and reloads leave nothing behind. TENTERHOOK_LONG=1 runs them at full size."""
 
+import contextlib
 import gc
 import logging
 import os
@@ -14,13 +15,14 @@ from kit import BAD, GOOD, TOOL, eventually, in_file, kinds, tasks
 import tenterhook as th
 
 TIMEOUTS, KILLS, RELOADS = (1000, 100, 100) if os.environ.get("TENTERHOOK_LONG") else (200, 3, 20)
-LIMITS = th.Limits(grace=0.05, restarts=1000, backoff=0.001)
+LIMITS = th.Limits(grace=0.1, restarts=1000, backoff=0.001)
 
 
 def holdings():
-    children = [
-        pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split()
-    ]
+    children = []
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError):
+            children += Path(f"/proc/self/task/{thread}/children").read_text().split()
     threads = [thread for thread in threading.enumerate() if "tenterhook" in thread.name]
     return [tasks(), len(threads), len(os.listdir("/proc/self/fd")), len(children)]
 
@@ -74,7 +76,8 @@ async def test_nothing_is_left(strain, count, kind, statement, isolation, caplog
                 {statement}
     """
     async with th.open_runtime(config=in_file(setup, isolation=isolation), limits=LIMITS) as runtime:
-        await runtime.dispatch(TOOL, GOOD)
+        while not (await runtime.dispatch(TOOL, GOOD)).allowed:
+            pass
         began = holdings()
 
         def settled():

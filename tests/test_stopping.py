@@ -86,6 +86,19 @@ async def test_clean_up_gets_a_grace_and_a_late_answer_is_discarded(autojump_clo
         assert (cleaned, runtime.status().plugins["p"].restarts) == ([1.3, 2.3], 0)
 
 
+async def test_a_stall_of_the_loop_does_not_use_up_the_grace(autojump_clock):
+    async def handler(event):
+        with trio.CancelScope(shield=True):
+            await trio.sleep_until(1.1)
+            await trio.sleep(0.1)
+
+    async with th.open_runtime(plugins=[on(TOOL, handler, timeout_ms=1000)]) as runtime:
+        await runtime.dispatch(TOOL, BAD)
+        autojump_clock.jump(5)
+        await trio.sleep(5)
+        assert runtime.status().plugins["p"].restarts == 0
+
+
 async def test_a_stubborn_background_task_is_evicted_at_exit(autojump_clock):
     ticks = []
     async with th.open_runtime(plugins=[th.plugin("p")(lambda api: api.start_soon(swallows, ticks))]):

@@ -1,7 +1,6 @@
 """A plugin's own asyncio loop, on a thread of its own."""
 
 import asyncio
-import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import copy_context
@@ -11,6 +10,7 @@ import outcome
 import trio
 
 from ._foreign import Job, current_job
+from ._interruption import PluginThread
 from ._site import Site
 from ._trio_private import leak
 
@@ -18,11 +18,10 @@ from ._trio_private import leak
 class AsyncioLoop:
     def __init__(self, site: Site, plugin: str) -> None:
         self._site = site
-        self._token = trio.lowlevel.current_trio_token()
         self._loop = asyncio.new_event_loop()
         self._tasks: dict[Job, asyncio.Task[None]] = {}
         self._stopped = False
-        self._thread = threading.Thread(target=self._run, name=f"tenterhook plugin {plugin}", daemon=True)
+        self._thread = PluginThread(plugin, self._run)
         self._thread.start()
 
     async def run(self, job: Job, fn: Callable[..., Awaitable[object]], *args: object) -> Any:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from tenterhook_protocol._errors import LoadError, RequestError
 
-from ._watchdog import ADVICE, Interrupted
+from ._interruption import Interrupted
+from ._watchdog import ADVICE
 
 BLOCKED = f"blocked the event loop; {ADVICE}"
 

@@ -4,10 +4,8 @@ Trio's thread cache is shared with the host, and its threads are reused, so none
 exception. One of ours that has been sent one is never used again.
 """
 
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any
@@ -16,8 +14,8 @@ import outcome
 import trio
 
 from ._foreign import Job, current_job, wait_until
+from ._interruption import PluginThread
 from ._site import Site
-from ._watchdog import Interrupted, interrupt_thread
 
 # Holding the loop for a function that has been quick takes a third of the time of being woken through it. It
 # costs other tasks nothing, as the function has the GIL meanwhile. If it proves slow, we stop doing so.
@@ -46,18 +44,17 @@ class Plain:
             self.quick = time.perf_counter() - began < _QUICK
 
 
-class _Thread(threading.Thread):
-    def __init__(self, name: str) -> None:
-        super().__init__(name=name, daemon=True)
+class _Thread(PluginThread):
+    def __init__(self, plugin: str) -> None:
+        super().__init__(plugin, self._serve)
         self.inbox: SimpleQueue[_Work | None] = SimpleQueue()
         self.start()
 
-    def run(self) -> None:
-        with suppress(Interrupted):
-            while self._work(self.inbox.get()):
-                pass
+    def _serve(self) -> None:
+        while self._do(self.inbox.get()):
+            pass
 
-    def _work(self, work: _Work | None) -> bool:
+    def _do(self, work: _Work | None) -> bool:
         if work is None:
             return False
         job, context, fn, args = work
@@ -69,7 +66,7 @@ class Threads:
     """At most `size` threads at work. With `abandon`, a cancelled call does not wait for its thread."""
 
     def __init__(self, site: Site, plugin: str, size: int, *, abandon: bool) -> None:
-        self._site, self._name, self._abandon = site, f"tenterhook plugin {plugin}", abandon
+        self._site, self._plugin, self._abandon = site, plugin, abandon
         self._turns = trio.Semaphore(size)
         self._idle: list[_Thread] = []
         self._abandoned: list[_Thread] = []
@@ -105,11 +102,11 @@ class Threads:
         self._abandoned = [thread for thread in self._abandoned if thread.is_alive()]
         if len(self._abandoned) >= self._site.limits.stuck_threads:
             raise NoThread(f"{len(self._abandoned)} of its threads are stuck in calls that timed out")
-        return _Thread(self._name)
+        return _Thread(self._plugin)
 
     async def _stop(self, thread: _Thread) -> None:
         thread.inbox.put(None)
-        interrupt_thread(thread)
+        thread.interrupt()
         self._site.watchdog.chase(thread)
         self._abandoned.append(thread)
         if not self._abandon:

@@ -12,6 +12,8 @@ from typing import NoReturn, Protocol
 import attrs
 import trio
 
+_PARTS = 8
+
 
 class Timed(Protocol):
     deadline: float
@@ -22,12 +24,22 @@ class Timed(Protocol):
 
 @attrs.define(eq=False)
 class Alarm:
-    deadline: float
-    lane: object
+    """A wait for something else to act, in parts, so that one long stall of the loop can't use it all up."""
+
+    timer: "Timer"
+    part: float
     ring: Callable[[], object]
+    parts_left: int = _PARTS
+    deadline: float = inf
+    lane: object = None
 
     def expire(self) -> None:
-        self.ring()
+        if not self.parts_left:
+            self.ring()
+            return
+        self.parts_left -= 1
+        self.deadline, self.lane = trio.current_time() + self.part, self.part
+        self.timer.add(self)
 
 
 class Timer:
@@ -51,8 +63,8 @@ class Timer:
             lane.pop(entry, None)
 
     def after(self, seconds: float, ring: Callable[[], object]) -> Alarm:
-        alarm = Alarm(trio.current_time() + seconds, seconds, ring)
-        self.add(alarm)
+        alarm = Alarm(self, seconds / _PARTS, ring)
+        alarm.expire()
         return alarm
 
     def earliest(self) -> float:

@@ -5,7 +5,6 @@ to the main thread. The signal's handler raises `Interrupted` only if plugin cod
 trio does with Ctrl-C. Where there are no signals, it still logs the culprit and counts the lost time.
 """
 
-import ctypes
 import signal
 import threading
 import time
@@ -19,6 +18,7 @@ import trio
 from trio.lowlevel import Task
 
 from ._call import Call
+from ._interruption import Interrupted, PluginThread
 from ._log import logger
 from ._timer import Timer
 from ._trio_private import RUN_LOOP, Loop
@@ -39,22 +39,10 @@ _MACHINERY = ("trio.", "outcome.", "tenterhook._", "tenterhook_protocol.")
 _entrances: set[CodeType] = {RUN_LOOP}
 
 
-class Interrupted(BaseException):
-    """Raised in plugin code that runs on past its deadline."""
-
-
 def calls_plugin_code(fn: F) -> F:
     """Mark a function that catches whatever the plugin code that it calls may raise."""
     _entrances.add(fn.__code__)  # type: ignore[attr-defined]
     return fn
-
-
-def interrupt_thread(thread: threading.Thread) -> None:
-    """Raise `Interrupted` in `thread`, when it next runs a line of Python."""
-    if thread.ident is not None and thread.is_alive():
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(thread.ident), ctypes.py_object(Interrupted)
-        )
 
 
 class Tenant:
@@ -81,7 +69,7 @@ class Watchdog:
         self.hurried = False
         self._loop, self._timer, self._grace = loop, timer, grace
         self._clock = trio.lowlevel.current_clock()
-        self._chased: dict[threading.Thread, float] = {}
+        self._chased: dict[PluginThread, float] = {}
         self._target: _Step | None = None
         self._previous_handler: Any = None
         self._can_signal = _SIGNAL is not None and threading.current_thread() is threading.main_thread()
@@ -91,7 +79,7 @@ class Watchdog:
             task = nursery.parent_task
         return tenant
 
-    def chase(self, thread: threading.Thread) -> None:
+    def chase(self, thread: PluginThread) -> None:
         """Interrupt `thread` after each grace until it ends, in case it swallows the exception."""
         self._chased[thread] = time.monotonic()
 
@@ -164,7 +152,7 @@ class Watchdog:
                 del self._chased[thread]
             elif now - last > self._grace:
                 self._chased[thread] = now
-                interrupt_thread(thread)
+                thread.interrupt()
 
     @trio.lowlevel.enable_ki_protection
     def _on_signal(self, signum: int, frame: FrameType | None) -> None:
