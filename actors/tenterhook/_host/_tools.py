@@ -21,9 +21,8 @@ from tenterhook_protocol._exec_env import filter_exec_env
 
 from .._actors._dispatcher import Dispatcher
 from ._asking import Approver, Asker
+from ._reading import ContextLike, explain
 from ._tool_params import Snapshot, try_pack
-
-ContextLike = Context | Mapping[str, Any] | None
 
 _BLOCKED = "Tool call blocked by plugin hook"
 _NO_CONTEXT = ToolContext()
@@ -121,7 +120,7 @@ class Tools:
             result = await execute(verdict.params)
             return ToolRun(allowed=True, params=verdict.params, failures=verdict.failures, result=result)
         except BaseException as exception:
-            error = _explain(exception)
+            error = explain(exception)
             raise
         finally:
             if self._dispatcher.handles("after_tool_call"):
@@ -171,9 +170,3 @@ def _as_shown(params: Any) -> dict[str, Any]:
 
 def _sendable(value: object) -> object:
     return value if try_pack(value) is not None else f"<{type(value).__name__}>"
-
-
-def _explain(exception: BaseException) -> str:
-    if isinstance(exception, trio.Cancelled):
-        return "cancelled"
-    return str(exception) or type(exception).__name__
