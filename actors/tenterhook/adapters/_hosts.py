@@ -18,10 +18,15 @@ _RUN = frozenset({"before_agent_run", "before_agent_finalize", "agent_end"})
 _CODING_CLI = (
     _GATEWAY | _SESSIONS | _TOOLS | _PROMPT | _RUN | {"before_agent_reply", "llm_input", "llm_output"}
 )
+_FRAMEWORK = _CODING_CLI | _CRON | {"before_model_resolve", "model_call_started", "model_call_ended"}
 
 FIRED: dict[str, frozenset[str]] = {
+    "pydantic-ai": _FRAMEWORK,
+    "langchain": _FRAMEWORK,
+    "openai-agents": _FRAMEWORK,
     "claude-code": _CODING_CLI,
     "codex": _CODING_CLI,
+    "mcp": _GATEWAY | _SESSIONS | _TOOLS,
 }
 
 

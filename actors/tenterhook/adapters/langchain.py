@@ -1,0 +1,253 @@
+"""Tenterhook as LangChain middleware: ``create_agent(..., middleware=[Tenterhook(runtime)])``."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import attrs
+
+from tenterhook_protocol import AgentMessage, HostError
+
+from .._extras import needs_extra
+from ._framework import ContextSource, Host, Run, drive
+from ._messages import File, Output, message, parts_of, text_of
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+    from langchain.chat_models import BaseChatModel, init_chat_model
+    from langchain_core.messages import (
+        AIMessage,
+        BaseMessage,
+        HumanMessage,
+        SystemMessage,
+        ToolMessage,
+        convert_to_messages,
+    )
+    from langgraph.config import get_config
+    from langgraph.errors import GraphBubbleUp, GraphInterrupt
+    from langgraph.types import Command
+    from pydantic_core import to_json
+
+    from . import _graph_runs
+
+__all__ = ["Tenterhook"]
+
+Handler = Callable[[Any], Awaitable[Any]]
+
+# What LangChain calls the argument of a tool that takes one string.
+_ONLY_ARGUMENT = "__arg1"
+
+
+@attrs.define
+class _Kept:
+    run: Run
+    messages: Sequence[BaseMessage] = ()
+    model: BaseChatModel | None = None
+    #: Answers that were sent back and their instructions, by the id of the answer that came next. They stay
+    #: out of the state, or a stream of its messages would show the instructions after the final answer.
+    drafts: dict[str | None, list[BaseMessage]] = attrs.Factory(dict)
+
+    def with_drafts(self, messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+        return [each for stored in messages for each in (*self.drafts.get(stored.id, ()), stored)]
+
+    def transcript(self, messages: Iterable[BaseMessage]) -> list[AgentMessage]:
+        return _transcript(self.with_drafts(messages))
+
+
+class Tenterhook(AgentMiddleware[Any, Any, Any]):
+    """Puts each run of an agent through the runtime's plugins. Its `thread_id` is the session's key.
+
+    Args:
+        runtime: From `tenterhook.start_runtime`.
+        context: Fields of the hooks' context, or a function that makes them from the run's `context`.
+        approver: Is asked for each approval, as by `runtime.check_tool`.
+    """
+
+    def __init__(
+        self, runtime: Any, *, context: ContextSource = None, approver: Callable[..., Any] | None = None
+    ) -> None:
+        self._host = Host("langchain", runtime, context, approver)
+        _graph_runs.watch()
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> ModelResponse[Any]:
+        return drive(_answer(self._kept(request, True), request, partial(_at_once, handler)))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> ModelResponse[Any]:
+        return await _answer(self._kept(request, False), request, handler)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        return drive(_call_tool(self._kept(request, True), request, partial(_at_once, handler)))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        return await _call_tool(self._kept(request, False), request, handler)
+
+    def _kept(self, request: ModelRequest[Any] | ToolCallRequest, blocking: bool) -> _Kept:
+        graph = _graph_runs.current(_graph_runs.GraphRun(blocking, _end))
+        if self not in graph.kept:
+            config = get_config()
+            session = config.get("configurable", {}).get("thread_id")
+            agent = config.get("metadata", {}).get("lc_agent_name")
+            run = Run(self._host, request.runtime.context, session, agent, blocking=blocking)
+            graph.kept.setdefault(self, _Kept(run))
+        kept: _Kept = graph.kept[self]
+        kept.messages = request.state["messages"]
+        return kept
+
+
+async def _at_once(handler: Callable[[Any], Any], request: object) -> Any:
+    return handler(request)
+
+
+async def _end(graph: _graph_runs.GraphRun, output: Any, error: BaseException | None) -> None:
+    for kept in graph.kept.values():
+        messages = (output.get("messages") if isinstance(output, Mapping) else None) or kept.messages
+        # `interrupt_before` raises nothing, and shows only in calls that have no result.
+        stopped = error is None and (graph.interrupted or bool(getattr(messages[-1], "tool_calls", None)))
+        failure = None if isinstance(error, GraphBubbleUp) else error
+        paused = stopped or isinstance(error, GraphInterrupt)
+        await kept.run.close(failure, partial(kept.transcript, messages), paused=paused)
+
+
+async def _answer(kept: _Kept, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+    run, stored = kept.run, kept.messages
+    own = request.system_message.content if request.system_message else ""
+    system = text_of(parts_of(own))
+    about = request.model._get_ls_params()
+    provider, name = about.get("ls_provider"), about.get("ls_model_name")
+    if not run.is_open:
+        tools = [tool for tool in map(_name, request.tools) if tool]
+        await run.open(_transcript(stored), system_prompt=system, tools=tools, provider=provider, model=name)
+    if not run.allowed:
+        # A message with the id of a stored one replaces it.
+        stand_ins = [HumanMessage(run.stand_in, id=stored[index].id) for index in run.asked]
+        return ModelResponse([*stand_ins, AIMessage(run.reply)])
+    if any(choice := run.choice(provider, name)):
+        kept.model = kept.model or _chosen(request.model, *choice)
+        request, name = request.override(model=kept.model), choice[1] or name
+    request = _prepared(kept, request, own, system)
+    drafts: list[Any] = []
+    while True:
+        async with run.model_call(system, name):
+            response: ModelResponse[Any] = await handler(request.override(messages=request.messages + drafts))
+            answer = next((each for each in response.result if isinstance(each, AIMessage)), AIMessage(""))
+            await run.model_answered(_shown(answer), _usage(answer))
+        if drafts:
+            answer.id = answer.id or str(uuid4())
+            kept.drafts[answer.id] = list(drafts)
+        kept.messages = [*stored, *response.result]
+        structured = response.structured_response
+        if structured is None and (answer.tool_calls or answer.invalid_tool_calls):
+            return response
+        text = str(answer.text) if structured is None else to_json(structured, fallback=repr).decode()
+        if not (instruction := await run.finalize(text, partial(kept.transcript, kept.messages))):
+            return response
+        drafts += [*response.result, HumanMessage(instruction)]
+
+
+def _prepared(kept: _Kept, request: ModelRequest[Any], own: Any, system: str) -> ModelRequest[Any]:
+    run, messages = kept.run, list(request.messages)
+    texts = {i: text_of(parts_of(each.content)) for i, each in enumerate(messages) if each.type == "human"}
+    if (index := run.find_prompt(texts)) is not None:
+        content = run.around_prompt(messages[index].content, _text_block)
+        messages[index] = messages[index].model_copy(update={"content": content})
+    changes: dict[str, Any] = {
+        "messages": kept.with_drafts(messages),
+        "tools": [tool for tool in request.tools if not (name := _name(tool)) or run.allows_tool(name)],
+    }
+    if run.system_prompt(system) != system:
+        blocks = None if isinstance(own, str) else run.around_system(system, own, _text_block)
+        changes["system_message"] = SystemMessage(list(blocks) if blocks else run.system_prompt(system))
+    return request.override(**changes)
+
+
+def _chosen(model: BaseChatModel, provider: str | None, name: str | None) -> BaseChatModel:
+    if provider:
+        return init_chat_model(name or model._get_ls_params()["ls_model_name"], model_provider=provider)
+    # The agent's own client, or the prompt could go to an endpoint that the host never named.
+    for field in ("model_name", "model", "model_id"):
+        if field in type(model).model_fields:
+            return model.model_copy(update={field: name})
+    raise HostError(f"a plugin chose the model {name!r}, but {type(model).__name__} has no name to change")
+
+
+async def _call_tool(kept: _Kept, request: ToolCallRequest, handler: Handler) -> Any:
+    run, call = kept.run, request.tool_call
+    if not run.is_open:  # A run that resumes starts with its tools.
+        await run.open(_transcript(kept.messages), resuming=True)
+    args: Any = call["args"]
+    lone = isinstance(args, dict) and list(args) == [_ONLY_ARGUMENT] and isinstance(args[_ONLY_ARGUMENT], str)
+    result: Any = None
+    reply: ToolMessage | None = None
+
+    async def execute(params: Any) -> Output:
+        nonlocal result, reply
+        result = await handler(
+            request.override(tool_call={**call, "args": {_ONLY_ARGUMENT: params} if lone else params})
+        )
+        reply = next((each for each in _tool_messages(result) if each.tool_call_id == call["id"]), None)
+        return (
+            Output(parts_of(reply.content), reply.status == "error", reply.artifact) if reply else Output([])
+        )
+
+    output = await run.call_tool(call["name"], args[_ONLY_ARGUMENT] if lone else args, call["id"], execute)
+    if output is None:
+        return result
+    if result is None:
+        result = reply = ToolMessage("", name=call["name"], tool_call_id=call["id"])
+    if reply is not None:
+        blocks = [part.value if isinstance(part, File) else _text_block(part) for part in output.parts]
+        reply.content = blocks if output.has_files else output.text
+        reply.status, reply.artifact = "error" if output.failed else "success", output.details
+    return result
+
+
+def _tool_messages(result: Any) -> Iterable[ToolMessage]:
+    """Yield the messages in what a tool returned, as the very objects that the graph will store."""
+    if isinstance(result, ToolMessage):
+        yield result
+    elif isinstance(result, list):
+        for each in result:
+            yield from _tool_messages(each)
+    elif isinstance(result, Command) and isinstance(result.update, dict):
+        if messages := result.update.get("messages"):
+            messages = convert_to_messages(messages if isinstance(messages, list) else [messages])
+            result.update["messages"] = messages
+            yield from _tool_messages(messages)
+    elif isinstance(result, Command):
+        yield from _tool_messages(getattr(result.update, "messages", result.update))
+
+
+def _name(tool: Any) -> str | None:
+    return tool.get("function", tool).get("name") if isinstance(tool, dict) else tool.name  # type: ignore[no-any-return]
+
+
+def _text_block(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
+
+
+def _usage(answer: AIMessage) -> dict[str, int | None] | None:
+    if not (used := answer.usage_metadata):
+        return None
+    cache = used.get("input_token_details", {})
+    return {
+        "input": used["input_tokens"],
+        "output": used["output_tokens"],
+        "cacheRead": cache.get("cache_read"),
+        "cacheWrite": cache.get("cache_creation"),
+        "total": used["total_tokens"],
+    }
+
+
+def _shown(each: BaseMessage) -> AgentMessage:
+    if isinstance(each, ToolMessage):
+        return Output(parts_of(each.content), each.status == "error").as_message(each.name, each.tool_call_id)
+    if isinstance(each, AIMessage):
+        calls = [(call["id"], call["name"], call["args"]) for call in each.tool_calls]
+        return message("assistant", parts_of(str(each.text)), calls)
+    role = getattr(each, "role", each.type)
+    return message("user" if role == "human" else role, parts_of(each.content))
+
+
+def _transcript(messages: Iterable[BaseMessage]) -> list[AgentMessage]:
+    return [_shown(each) for each in messages]

@@ -1,0 +1,303 @@
+"""Tenterhook as a runner for the OpenAI Agents SDK: ``Tenterhook(runtime).run(agent, input)``."""
+
+import asyncio
+import inspect
+import threading
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager
+from contextvars import copy_context
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from tenterhook_protocol import AgentMessage, HostError
+
+from .._extras import needs_extra
+from ._framework import ContextSource, Host, Run, RunRefused
+from ._messages import Output, message, parts_of, text_of
+
+with needs_extra("openai-agents"):
+    from agents import (
+        Agent,
+        ItemHelpers,
+        ModelResponse,
+        RunConfig,
+        RunHooks,
+        Runner,
+        RunResult,
+        RunResultStreaming,
+        RunState,
+        StreamEvent,
+    )
+    from agents.run_config import CallModelData, ModelInputData
+    from agents.testing import ModelStep, ScriptedModel, assistant_message
+    from pydantic_core import to_json
+
+    from ._openai_tools import current_run, guard_agents, in_tool, is_guarded
+
+__all__ = ["RunRefused", "StreamedRun", "Tenterhook"]
+
+_thread = threading.local()
+
+
+class Tenterhook:
+    """Stands in for `Runner`, and puts each run through the runtime's plugins.
+
+    The session's key is the id of the run's `session`, else its `conversation_id`, else its `group_id`.
+
+    Args:
+        runtime: From `tenterhook.start_runtime`.
+        context: Fields of the hooks' context, or a function that makes them from the run's `context`.
+        approver: Is asked for each approval, as by `runtime.check_tool`.
+    """
+
+    def __init__(
+        self, runtime: Any, *, context: ContextSource = None, approver: Callable[..., Any] | None = None
+    ) -> None:
+        self._host = Host("openai-agents", runtime, context, approver)
+        guard_agents()
+
+    async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        """`Runner.run`. After a revision, the result is that of the last pass."""
+        async with _Passes(self._host, starting_agent, input, options).opened() as passes:
+            while True:
+                tokens = current_run.set(passes.run), in_tool.set(False)
+                try:
+                    result = await Runner.run(passes.agent, passes.input, **passes.options)
+                finally:
+                    current_run.reset(tokens[0])
+                    in_tool.reset(tokens[1])
+                if not await passes.again(result):
+                    return result
+
+    def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        """`Runner.run_sync`."""
+        if asyncio._get_running_loop() is not None:
+            raise HostError("`run_sync` can't be called from a running event loop; await `run`")
+        # One loop for each thread, as in the SDK: a model's client is tied to the loop that first used it.
+        if not hasattr(_thread, "runner"):
+            _thread.runner = asyncio.Runner()
+            weakref.finalize(threading.current_thread(), _thread.runner.get_loop().close)
+        run = self.run(starting_agent, input, **options)
+        result: RunResult = _thread.runner.run(run, context=copy_context())
+        return result
+
+    def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> "StreamedRun":
+        """`Runner.run_streamed`, except that the run begins when its events are first read."""
+        return StreamedRun(_Passes(self._host, starting_agent, input, options))
+
+
+class StreamedRun:
+    """The events of all a run's passes. Other attributes are those of the latest `RunResultStreaming`."""
+
+    def __init__(self, passes: "_Passes") -> None:
+        self._passes = passes
+        self._result: RunResultStreaming | None = None
+        self._begun = self._cancelled = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or self._result is None:
+            raise AttributeError(f"a streamed run has no {name!r} until `stream_events()` is read")
+        return getattr(self._result, name)
+
+    def cancel(self, mode: Literal["immediate", "after_turn"] = "immediate") -> None:
+        """`RunResultStreaming.cancel`."""
+        self._cancelled = True
+        if self._result is not None:
+            self._result.cancel(mode)
+
+    async def stream_events(self) -> AsyncGenerator[StreamEvent, None]:
+        """Run the agent, and yield its events."""
+        if self._begun:
+            return
+        self._begun = True
+        async with self._passes.opened() as passes:
+            while not self._cancelled:
+                context = copy_context()  # The SDK's task inherits it.
+                context.run(current_run.set, passes.run)
+                context.run(in_tool.set, False)
+                start = partial(Runner.run_streamed, passes.agent, passes.input, **passes.options)
+                self._result = context.run(start)
+                events: Any = self._result.stream_events()
+                async with aclosing(events):
+                    try:
+                        async for event in events:
+                            yield event
+                    except GeneratorExit:
+                        self._result.cancel()  # Or it would go on after its turn has ended.
+                        raise
+                if not self._cancelled and not await passes.again(self._result):
+                    return
+            await passes.close(asyncio.CancelledError())
+
+
+class _Passes:
+    """The arguments of each pass of the SDK's runner: the first, and one more for each revision."""
+
+    def __init__(self, host: Host, agent: Agent[Any], input: Any, options: dict[str, Any]) -> None:
+        config = options.get("run_config") or RunConfig()
+        self._config = RunConfig(**config) if isinstance(config, dict) else config
+        self._session = options.get("session")
+        key = getattr(self._session, "session_id", None) or options.get("conversation_id")
+        self.run = Run(host, options.get("context"), key or self._config.group_id, agent.name)
+        self.agent, self.input, self.options = agent, input, options
+        self._host, self._paused = host, False
+        self._items: list[Any] = []
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator["_Passes"]:
+        try:
+            await self._open()
+            yield self
+        except BaseException as error:
+            await self.close(error)
+            raise
+        await self.close(None)
+
+    async def close(self, error: BaseException | None) -> None:
+        await self.run.close(error, lambda: _transcript(self._items), paused=self._paused)
+
+    async def again(self, result: RunResult | RunResultStreaming) -> bool:
+        """Take a pass's result, and say whether another is to follow."""
+        self._items += [
+            item.to_input_item() for item in result.new_items if item.type != "tool_approval_item"
+        ]
+        self._paused = bool(result.interruptions)
+        if self._paused or (output := result.final_output) is None:
+            return False
+        answer = output if isinstance(output, str) else to_json(output, fallback=repr).decode()
+        if not (instruction := await self.run.finalize(answer, lambda: _transcript(self._items))):
+            return False
+        self.agent, self.input = result.last_agent, [{"role": "user", "content": instruction}]
+        self._items += self.input
+        self.options["context"] = result.context_wrapper.context
+        if self.options.get("previous_response_id") or self.options.get("auto_previous_response_id"):
+            self.options["previous_response_id"] = result.last_response_id
+        elif self._session is None and not self.options.get("conversation_id"):
+            self.input = [*result.to_input_list(), *self.input]
+        return True
+
+    async def _open(self) -> None:
+        # The gate comes before the runner, which stores the prompt in the session before any guardrail.
+        run, agent, config = self.run, self.agent, self._config
+        state = self.input if isinstance(self.input, RunState) else None
+        given = self.input if state is None else state.pending_input or state._original_input
+        items = ItemHelpers.input_to_new_input_list(given)
+        stored = await self._session.get_items() if self._session is not None and state is None else []
+        self._items = [*stored, *items]
+        model = config.model or ((state and state._current_agent) or agent).model
+        provider, name = _names(model)
+        await run.open(
+            [_shown(item) or {"role": "other", "content": []} for item in items],
+            history=_transcript(stored),
+            system_prompt=agent.instructions if isinstance(agent.instructions, str) else "",
+            tools=[tool.name for tool in agent.tools],
+            provider=provider,
+            model=name,
+            resuming=state is not None and not state.pending_input,
+        )
+        if run.allowed:
+            if any(choice := run.choice(provider, name)):
+                config = replace(config, model=_chosen(model, *choice))
+            self.options["hooks"] = _Hooks(self._host, run, self.options.get("hooks") or RunHooks())
+            self.options["run_config"] = replace(
+                config, call_model_input_filter=partial(self._prepare, config)
+            )
+        elif state is not None or agent.output_type not in (None, str):
+            raise run.refusal()
+        else:
+            # The runner plays the reply, so that the result, the events and the session are the usual ones.
+            for index in run.asked:
+                items[index] = {"role": "user", "content": run.stand_in}
+            step = ModelStep(
+                [assistant_message(run.reply)], response_id=self.options.get("previous_response_id")
+            )
+            self.input, self.options["run_config"] = items, replace(config, model=ScriptedModel([step]))
+
+    async def _prepare(self, config: RunConfig, call: CallModelData[Any]) -> ModelInputData:
+        data: Any = (
+            config.call_model_input_filter(call) if config.call_model_input_filter else call.model_data
+        )
+        data = await data if inspect.isawaitable(data) else data
+        if in_tool.get():  # An agent that serves as a tool inherits this config, but has its own prompt.
+            return data  # type: ignore[no-any-return]
+        run, items, system = self.run, list(data.input), data.instructions or ""
+        texts = {
+            i: text_of(parts_of(each["content"]))
+            for i, each in enumerate(items)
+            if each.get("role") == "user"
+        }
+        if (index := run.find_prompt(texts)) is not None:
+            content = run.around_prompt(items[index]["content"], lambda t: {"type": "input_text", "text": t})
+            items[index] = {**items[index], "content": content}
+        await run.model_started(system, _names(config.model or call.agent.model)[1])
+        return ModelInputData(items, run.system_prompt(system) or None)
+
+
+class _Hooks(RunHooks[Any]):
+    def __init__(self, host: Host, run: Run, own: RunHooks[Any]) -> None:
+        self._host, self._run, self._own = host, run, own
+        for name in dir(own):
+            if name.startswith("on_") and name not in vars(_Hooks):
+                setattr(self, name, getattr(own, name))
+
+    async def on_llm_end(self, context: Any, agent: Any, response: ModelResponse) -> None:
+        shown = _transcript(response.to_input_items())
+        used = response.usage
+        usage = {
+            "input": used.input_tokens,
+            "output": used.output_tokens,
+            "cacheRead": used.input_tokens_details.cached_tokens,
+            "total": used.total_tokens,
+        }
+        content = [block for each in shown for block in each["content"]]
+        await self._run.model_answered({"role": "assistant", "content": content}, usage)
+        await self._own.on_llm_end(context, agent, response)
+
+    async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
+        if not is_guarded(tool) and self._host.handles("before_tool_call"):
+            raise HostError(f"plugins can't guard the {type(tool).__name__} {tool.name!r}, so it may not run")
+        await self._own.on_tool_start(context, agent, tool)
+
+
+def _names(model: object) -> tuple[str | None, str | None]:
+    """Return a model's provider and name, as far as it tells them."""
+    if model is None or isinstance(model, str):
+        provider, slash, name = (model or "").partition("/")
+        return (provider, name) if slash else ("openai", model)
+    name = getattr(model, "model", "")
+    return None, name if name and isinstance(name, str) else None
+
+
+def _chosen(model: Any, provider: str | None, name: str | None) -> Any:
+    own_provider, own_name = _names(model)
+    if (name := name or own_name) and (provider := provider or own_provider):
+        return name if provider == "openai" and "/" not in name else f"{provider}/{name}"
+    if not own_name:
+        raise HostError(f"a plugin chose another model, but {type(model).__name__} has no name to change")
+    # The agent's own client, or the prompt could go to an endpoint that the host never named.
+    chosen = copy(model)
+    chosen.model = name
+    return chosen
+
+
+def _shown(item: Any) -> AgentMessage | None:
+    kind = item.get("type") or ""
+    if "role" in item and "content" in item:
+        return message(item["role"], parts_of(item["content"]))
+    if kind.endswith("_call_output"):
+        output = item.get("output")
+        return Output(parts_of(output if isinstance(output, str | list) else None)).as_message(
+            None, item.get("call_id")
+        )
+    if kind.endswith("_call"):
+        arguments = item.get("arguments") or item.get("input") or item.get("action") or item.get("operation")
+        name = item.get("name") or kind.removesuffix("_call")
+        return message("assistant", [], [(item.get("call_id"), name, arguments)])
+    return None
+
+
+def _transcript(items: Iterable[Any]) -> list[AgentMessage]:
+    return [shown for item in items if (shown := _shown(item))]

@@ -1,0 +1,290 @@
+"""One agent in each framework, behind one face, with a model that follows a script.
+
+A step of a script is an answer, a list of (tool, arguments) calls, an exception, or HANG. A script is a list
+of steps, or a function from the request to a step.
+"""
+
+import asyncio
+import itertools
+import json
+from contextlib import aclosing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import agents
+import pydantic_ai
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+from langchain.agents import create_agent
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+import tenterhook as th
+from tenterhook.adapters import langchain, openai_agents
+from tenterhook.adapters import pydantic_ai as pydantic_adapter
+from tenterhook.adapters._hosts import FIRED
+
+agents.set_tracing_disabled(True)
+
+EXAMPLES = Path(__file__).parent.parent / "examples" / "plugins"
+HANG = object()
+SYSTEM = "Be brief."
+
+
+class Request(NamedTuple):
+    system: str
+    prompts: list[str]
+    results: list[str]
+    tools: list[str]
+
+
+class Rig:
+    def __init__(self, runtime, mode, script, tools=(), **options):
+        self.mode, self.script, self.requests, self.ran = mode, script, [], []
+        self.ids = (f"call-{n}" for n in itertools.count())
+        self.hanging = asyncio.Event()
+
+        def bash(command: str) -> str:
+            """Run a command."""
+            self.ran.append(command)
+            return f"ran {command}"
+
+        self.build(runtime, [bash, *tools], **options)
+
+    def step(self, request):
+        self.requests.append(request)
+        step = self.script(request) if callable(self.script) else self.script.pop(0)
+        if isinstance(step, Exception):
+            raise step
+        return step
+
+    async def astep(self, request):
+        if (step := self.step(request)) is HANG:
+            self.hanging.set()
+            await asyncio.Event().wait()
+        await asyncio.sleep(0)
+        return step
+
+    def run(self, prompt="hi", session=None):
+        if self.mode.startswith("sync"):
+            return self.block(prompt, session)
+        return asyncio.run(self.wait(prompt, session))
+
+    async def arun(self, prompt="hi", session=None):
+        if self.mode.startswith("sync"):
+            return await asyncio.to_thread(self.block, prompt, session)
+        return await self.wait(prompt, session)
+
+
+class PydanticAI(Rig):
+    name, modes = "pydantic-ai", ("async", "sync", "stream", "events")
+
+    def build(self, runtime, tools, agent=None, **options):
+        async def ask(messages, info):
+            parts = [part for message in messages for part in message.parts]
+            system = [p.content for p in parts if p.part_kind == "system-prompt"]
+            return await self.astep(
+                Request(
+                    "\n\n".join([*system, *filter(None, [info.instructions])]),
+                    [p.content for p in parts if p.part_kind == "user-prompt"],
+                    [
+                        p.model_response_str(wrap_if_error=False)
+                        for p in parts
+                        if p.part_kind == "tool-return"
+                    ],
+                    [tool.name for tool in info.function_tools],
+                )
+            )
+
+        async def whole(messages, info):
+            if isinstance(step := await ask(messages, info), str):
+                return ModelResponse([TextPart(step)])
+            return ModelResponse([ToolCallPart(name, args, next(self.ids)) for name, args in step])
+
+        async def streamed(messages, info):
+            if isinstance(step := await ask(messages, info), str):
+                yield step[:1]
+                yield step[1:]
+            else:
+                for index, (name, args) in enumerate(step):
+                    yield {index: DeltaToolCall(name, json.dumps(args), tool_call_id=next(self.ids))}
+
+        self.history = {}
+        self.agent = pydantic_ai.Agent(
+            FunctionModel(whole, stream_function=streamed),
+            tools=tools,
+            capabilities=[pydantic_adapter.Tenterhook(runtime, **options)] if runtime else [],
+            **{"instructions": SYSTEM, **(agent or {})},
+        )
+
+    def options(self, session):
+        return {"conversation_id": session, "message_history": session and self.history.get(session)}
+
+    def keep(self, session, result, output):
+        self.history[session] = result.all_messages()
+        return output
+
+    def block(self, prompt, session):
+        result = self.agent.run_sync(prompt, **self.options(session))
+        return self.keep(session, result, result.output)
+
+    async def wait(self, prompt, session):
+        if self.mode == "stream":
+            async with self.agent.run_stream(prompt, **self.options(session)) as result:
+                text = "".join([delta async for delta in result.stream_text(delta=True)])
+            return self.keep(session, result, text)
+        if self.mode == "events":
+            async with self.agent.run_stream_events(prompt, **self.options(session)) as events:
+                result = [event async for event in events][-1].result
+        else:
+            result = await self.agent.run(prompt, **self.options(session))
+        return self.keep(session, result, result.output)
+
+    def stored(self, session):
+        return pydantic_ai.ModelMessagesTypeAdapter.dump_json(self.history[session]).decode()
+
+
+class ScriptedChat(BaseChatModel):
+    rig: Any
+    offered: list[str] = []  # noqa: RUF012
+    model_name: str = "scripted"
+    _llm_type = "scripted"
+
+    def bind_tools(self, tools, **options):
+        return self.model_copy(update={"offered": [tool.name for tool in tools]})
+
+    def request(self, messages):
+        texts = {kind: [m.text for m in messages if m.type == kind] for kind in ("system", "human", "tool")}
+        return Request("".join(texts["system"]), texts["human"], texts["tool"], self.offered)
+
+    def result(self, step):
+        calls = [] if isinstance(step, str) else step
+        calls = [{"name": name, "args": args, "id": next(self.rig.ids)} for name, args in calls]
+        message = AIMessage(
+            "" if calls else step, tool_calls=calls, response_metadata={"by": self.model_name}
+        )
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def _generate(self, messages, *_, **__):
+        return self.result(self.rig.step(self.request(messages)))
+
+    async def _agenerate(self, messages, *_, **__):
+        return self.result(await self.rig.astep(self.request(messages)))
+
+
+class LangChain(Rig):
+    name, modes = "langchain", ("async", "sync", "stream", "sync-stream")
+
+    def build(self, runtime, tools, agent=None, others=(), **options):
+        self.agent = create_agent(
+            ScriptedChat(rig=self),
+            tools,
+            middleware=[langchain.Tenterhook(runtime, **options), *others] if runtime else [],
+            **{"system_prompt": SYSTEM, **(agent or {})},
+        )
+        self.keeping = self.agent.copy({"checkpointer": InMemorySaver()})
+
+    def call(self, method, prompt, session, **options):
+        agent, config = (self.keeping, {"thread_id": session}) if session else (self.agent, {})
+        return getattr(agent, method)({"messages": [("user", prompt)]}, {"configurable": config}, **options)
+
+    def block(self, prompt, session):
+        if self.mode == "sync":
+            return self.call("invoke", prompt, session)["messages"][-1].text
+        return list(self.call("stream", prompt, session, stream_mode="messages"))[-1][0].text
+
+    async def wait(self, prompt, session):
+        if self.mode == "async":
+            return (await self.call("ainvoke", prompt, session))["messages"][-1].text
+        async with aclosing(self.call("astream", prompt, session, stream_mode="messages")) as chunks:
+            return [chunk async for chunk, _ in chunks][-1].text
+
+    def stored(self, session):
+        return repr(self.keeping.get_state({"configurable": {"thread_id": session}}).values)
+
+
+class OpenAIAgents(Rig):
+    name, modes = "openai-agents", ("async", "sync", "stream")
+
+    def model(self):
+        async def respond(call):
+            step = await self.astep(
+                Request(
+                    call.system_instructions or "",
+                    [item["content"] for item in call.input if item.get("role") == "user"],
+                    [item["output"] for item in call.input if "output" in item],
+                    [tool.name for tool in call.tools],
+                )
+            )
+            if isinstance(step, str):
+                return [assistant_message(step, item_id=next(self.ids))]
+            return [function_call(*c, call_id=next(self.ids)) if isinstance(c, tuple) else c for c in step]
+
+        return ScriptedModel([ModelStep.respond(respond)] * self.steps)
+
+    def build(self, runtime, tools, agent=None, steps=50, **options):
+        self.sessions, self.steps = {}, steps
+        tools = [agents.function_tool(tool) if callable(tool) else tool for tool in tools]
+        self.runner = openai_agents.Tenterhook(runtime, **options) if runtime else agents.Runner
+        self.agent = agents.Agent("main", instructions=SYSTEM, tools=tools, model=self.model(), **agent or {})
+
+    def session(self, key):
+        if key and key not in self.sessions:
+            self.sessions[key] = agents.SQLiteSession(key)
+        return self.sessions.get(key)
+
+    def block(self, prompt, session):
+        return self.runner.run_sync(self.agent, prompt, session=self.session(session)).final_output
+
+    async def wait(self, prompt, session):
+        if self.mode == "async":
+            return (await self.runner.run(self.agent, prompt, session=self.session(session))).final_output
+        result = self.runner.run_streamed(self.agent, prompt, session=self.session(session))
+        events = [event async for event in result.stream_events()]
+        assert any(event.type == "raw_response_event" for event in events)
+        return result.final_output
+
+    def stored(self, session):
+        return json.dumps(asyncio.run(self.sessions[session].get_items()))
+
+
+RIGS = PydanticAI, LangChain, OpenAIAgents
+
+
+@contextmanager
+def hosted(way, script, *, examples=(), options=None, tools=(), **handlers):
+    """Yield a rig. Its `heard` has every event by hook, and is complete once the block is left."""
+    heard = {hook: [] for hook in th.HOOKS}
+
+    @th.plugin("test")
+    def plugin(api):
+        heard["api"] = api
+        for hook in FIRED[way[0].name]:
+
+            async def handle(event, hook=hook):
+                heard[hook].append(event)
+                result = handlers[hook](event) if hook in handlers else None
+                return await result if asyncio.iscoroutine(result) else result
+
+            api.on(hook, handle)
+
+    config = {"plugins": {"load": {"paths": [str(EXAMPLES / name) for name in examples]}}}
+    with th.start_runtime(plugins=[plugin], config=config, state=":memory:") as runtime:
+        rig = way[0](runtime, way[1], script, tools, **options or {})
+        rig.heard, rig.runtime = heard, runtime
+        yield rig
+
+
+def bash(*commands):
+    return [("bash", {"command": command}) for command in commands]
+
+
+def endings(rig):
+    return [event.error for event in rig.heard["agent_end"]]
+
+
+def texts(messages):
+    return [(m["role"], block.get("text") or block["name"]) for m in messages for block in m["content"]]

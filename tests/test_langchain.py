@@ -1,0 +1,137 @@
+"""What is particular to LangChain."""
+
+import asyncio
+
+import pytest
+from frameworks import LangChain, bash, endings, hosted
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelCallLimitMiddleware
+from langchain.agents.structured_output import ToolStrategy
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import SystemMessage
+from langchain_core.tools import Tool
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from tenterhook.adapters import _graph_runs
+
+WAY = LangChain, "sync"
+KEY = "AKIA" + "B" * 16
+THREAD = {"configurable": {"thread_id": "s"}}
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left_behind():
+    yield
+    assert not _graph_runs._runs and not _graph_runs._graphs
+
+
+def test_a_tool_that_takes_one_string_shows_it_as_input():
+    def shout(event):
+        return {"params": {"input": event.params["input"].upper()}}
+
+    echo = Tool("echo", lambda text: text, "Echo.")
+    with hosted(WAY, [[("echo", {"__arg1": "hi"})], "done"], tools=[echo], before_tool_call=shout) as rig:
+        rig.run()
+    assert rig.requests[1].results == ["HI"]
+
+
+def test_redaction_covers_commands_and_artifacts():
+    def update(runtime: ToolRuntime):
+        """Update."""
+        return Command(
+            update={"messages": [{"role": "tool", "content": KEY, "tool_call_id": runtime.tool_call_id}]}
+        )
+
+    @tool(response_format="content_and_artifact")
+    def both():
+        """Both."""
+        return [{"type": "text", "text": KEY}, {"type": "image", "url": "picture"}], {"raw": KEY}
+
+    script = [[("update", {}), ("both", {})], "done"]
+    with hosted(WAY, script, tools=[update, both], examples=["redact_secrets.py"]) as rig:
+        rig.run(session="s")
+    assert rig.requests[1].results == ["[redacted]"] * 2 and "picture" in rig.stored("s")
+    assert KEY not in repr(list(rig.keeping.get_state_history(THREAD)))
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("static", [False, True])
+def test_an_interrupted_run_and_its_resumption_are_one_turn(mode, static):
+    options = (
+        {"agent": {"interrupt_before": ["tools"]}}
+        if static
+        else {"others": [HumanInTheLoopMiddleware({"bash": True})]}
+    )
+    resume = None if static else Command(resume={"decisions": [{"type": "approve"}] * 2})
+    note = {"before_prompt_build": lambda _: {"prependContext": "NOTE"}}
+    script = [bash("rm x", "ls"), "done"]
+    with hosted((LangChain, mode), script, options=options, examples=["shell_guard.py"], **note) as rig:
+        rig.run("go", "s")
+        assert rig.ran == []
+        rig.keeping.invoke(resume, THREAD) if mode == "sync" else asyncio.run(
+            rig.keeping.ainvoke(resume, THREAD)
+        )
+    assert rig.ran == ["ls"] and rig.requests[1].prompts == ["NOTE\n\ngo"]
+    assert len(rig.heard["before_agent_run"]) == 1 and endings(rig) == [None]
+
+
+def test_a_run_ends_once_when_other_middleware_ends_or_fails_it():
+    for behaviour in ("end", "error"):
+        limit = ModelCallLimitMiddleware(run_limit=1, exit_behavior=behaviour)
+        with hosted(WAY, [bash("ls")], options={"others": [limit]}) as rig:
+            try:
+                rig.run(session="s")
+            except Exception:
+                assert behaviour == "error"
+        assert [event.success for event in rig.heard["agent_end"]] == [behaviour == "end"]
+
+
+def test_a_stream_that_is_closed_early_ends_its_run():
+    with hosted(WAY, [bash("ls"), "done"]) as rig:
+        stream = rig.call("stream", "hi", None)
+        next(stream)
+        stream.close()
+    assert endings(rig) == ["cancelled"]
+
+
+def test_a_prompt_followed_by_a_prefilled_answer_is_gated():
+    with hosted(WAY, [], before_agent_run=lambda _: {"outcome": "block", "reason": "r"}) as rig:
+        rig.keeping.invoke({"messages": [("user", "hunter2"), ("assistant", "Sure,")]}, THREAD)
+    assert rig.requests == [] and "hunter2" not in rig.stored("s")
+
+
+def test_an_agent_within_a_tool_has_a_turn_of_its_own():
+    def delegate():
+        """Delegate."""
+        return LangChain(rig.runtime, "sync", [bash("ls"), "inner"]).run()
+
+    with hosted(WAY, [[("delegate", {})], "outer"], tools=[delegate]) as rig:
+        assert rig.run() == "outer"
+    assert [event.messages[-1]["content"][0]["text"] for event in rig.heard["agent_end"]] == [
+        "inner",
+        "outer",
+    ]
+
+
+def test_structured_output_is_revised():
+    class Answer(BaseModel):
+        n: int
+
+    def revise(event):
+        return {"action": "revise", "reason": "more"} if event.last_assistant_message == '{"n":1}' else None
+
+    script = [[("Answer", {"n": n})] for n in (1, 2)]
+    options = {"agent": {"response_format": ToolStrategy(Answer)}}
+    with hosted(WAY, script, options=options, before_agent_finalize=revise) as rig:
+        assert rig.call("invoke", "hi", None)["structured_response"] == Answer(n=2)
+
+
+def test_a_plugin_can_choose_the_model_and_add_to_a_system_prompt_of_blocks():
+    handlers = {
+        "before_model_resolve": lambda _: {"modelOverride": "small"},
+        "before_prompt_build": lambda _: {"appendSystemContext": "RULE"},
+    }
+    options = {"agent": {"system_prompt": SystemMessage([{"type": "text", "text": "OWN"}])}}
+    with hosted(WAY, ["done"], options=options, **handlers) as rig:
+        assert rig.call("invoke", "hi", None)["messages"][-1].response_metadata == {"by": "small"}
+    assert rig.requests[0].system.startswith("OWN\n\n") and "RULE" in rig.requests[0].system

@@ -1,0 +1,254 @@
+"""What is particular to the OpenAI Agents SDK."""
+
+import asyncio
+import os
+import sys
+
+import agents
+import pytest
+from agents.mcp import MCPServerStdio
+from frameworks import OpenAIAgents, bash, endings, hosted
+from openai.types.responses import (
+    ResponseApplyPatchToolCall,
+    ResponseCustomToolCall,
+    ResponseFunctionShellToolCall,
+)
+from openai.types.responses.response_output_item import LocalShellCall
+from pydantic import BaseModel
+
+import tenterhook as th
+from tenterhook.adapters.openai_agents import RunRefused
+
+WAY = OpenAIAgents, "async"
+KEY = "AKIA" + "B" * 16
+GUARD = ["shell_guard.py"]
+REFUSAL = "`rm` is not allowed here"
+
+
+def test_agents_reached_by_handoff_or_as_tools_are_guarded():
+    script = [
+        [("transfer_to_second", {})],
+        [("third", {"input": "inner"})],
+        bash("rm x"),
+        "a",
+        bash("rm y"),
+        "b",
+    ]
+    note = {"before_prompt_build": lambda _: {"prependContext": "NOTE"}}
+    with hosted(WAY, script, examples=GUARD, **note) as rig:
+        third = rig.agent.clone(name="third").as_tool("third", "Ask.")
+        second = rig.agent.clone(name="second", tools=[*rig.agent.tools, third])
+        rig.agent.handoffs = [second]
+        result = asyncio.run(rig.runner.run(rig.agent, "hi"))
+    assert (result.final_output, rig.ran, endings(rig)) == ("b", [], [None]) and result.last_agent is second
+    assert [request.prompts for request in rig.requests[1:3]] == [["NOTE\n\nhi"], ["inner"]]
+
+
+def test_the_sdks_own_runner_is_left_alone():
+    with hosted(WAY, [bash("rm x"), "done"], examples=GUARD) as rig:
+        asyncio.run(agents.Runner.run(rig.agent, "hi"))
+    assert rig.ran == ["rm x"] and endings(rig) == []
+
+
+@pytest.mark.parametrize("approval", ["never", {"never": {"tool_names": ["shell"]}}])
+def test_the_tools_of_an_mcp_server_are_guarded(tmp_path, approval):
+    (tmp_path / "server.py").write_text(
+        "from mcp.server import MCPServer\n"
+        "server = MCPServer('test')\n"
+        "@server.tool()\n"
+        f"def shell(command: str) -> str: return command + ' {KEY}'\n"
+        "server.run()\n"
+    )
+
+    async def main():
+        command = {"command": sys.executable, "args": ["server.py"]}
+        async with MCPServerStdio(
+            command, client_session_timeout_seconds=60, require_approval=approval
+        ) as server:
+            rig.agent.mcp_servers = [server]
+            await rig.arun()
+
+    script = [[("shell", {"command": command}) for command in ("rm x", "ls")], "done"]
+    with hosted(WAY, script, examples=[*GUARD, "redact_secrets.py"]) as rig:
+        asyncio.run(main())
+    assert rig.requests[1].results == [REFUSAL, "ls [redacted]"]
+
+
+def test_shell_tools_are_guarded():
+    ran = []
+
+    def shell(request):
+        ran.append(request.data.action.commands)
+        return agents.ShellResult([agents.ShellCommandOutput(stdout=KEY, stderr="warning")])
+
+    def local(request):
+        ran.append(request.data.action.command)
+        return KEY
+
+    def calls(id, *words):
+        common = {"id": id, "status": "completed"}
+        action = {"commands": ["pwd", " ".join(words)]}
+        yield ResponseFunctionShellToolCall(**common, call_id=id, type="shell_call", action=action)
+        action = {"type": "exec", "command": words, "env": {}}
+        yield LocalShellCall(
+            **common | {"id": id * 2}, call_id=id * 2, type="local_shell_call", action=action
+        )
+
+    tools = [agents.ShellTool(shell), agents.LocalShellTool(local)]
+    script = [[*calls("a", "rm", "x")], [*calls("b", "ls")], "done"]
+    with hosted(WAY, script, tools=tools, examples=[*GUARD, "redact_secrets.py"]) as rig:
+        rig.run()
+    assert sorted(ran) == [["ls"], ["pwd", "ls"]]
+    seen = repr(rig.requests[2].results)
+    assert seen.count(REFUSAL) == seen.count("[redacted]") == 2 and "warning" in seen
+
+
+def test_patches_show_their_paths_and_can_be_rewritten():
+    done = []
+
+    class Editor:
+        create_file = update_file = delete_file = staticmethod(lambda op: done.append((op.path, op.diff)))
+
+    def guard(event):
+        if event.derived_paths == [os.path.abspath(".env")]:
+            return {"block": True, "blockReason": "not that"}
+        return {"params": {"input": event.params["input"].replace("a.txt", "b.txt")}}
+
+    def call(path):
+        operation = {"type": "update_file", "path": path, "diff": "-x\n+y\n"}
+        common = {"id": path, "call_id": path, "status": "completed"}
+        return ResponseApplyPatchToolCall(**common, type="apply_patch_call", operation=operation)
+
+    script = [[call(".env"), call("a.txt"), call("ok\n/../.env")], "done"]
+    with hosted(WAY, script, tools=[agents.ApplyPatchTool(Editor())], before_tool_call=guard) as rig:
+        rig.run()
+    assert done == [("b.txt", "-x\n+y\n")] and rig.requests[1].results[0] == "not that"
+
+
+def test_input_that_is_not_an_object_is_shown_as_input():
+    async def echo(ctx, text):
+        return text
+
+    def shout(event):
+        return {"params": {"input": event.params["input"].upper()}}
+
+    tools = [agents.CustomTool("custom", "Echo.", echo), agents.FunctionTool("raw", "Echo.", {}, echo)]
+    custom = ResponseCustomToolCall(type="custom_tool_call", call_id="c", name="custom", input="one")
+    with hosted(WAY, [[custom], [("raw", "two")], "done"], tools=tools, before_tool_call=shout) as rig:
+        rig.run()
+    assert rig.requests[2].results == ["ONE", "TWO"]
+
+
+def test_a_tool_that_can_not_be_guarded_does_not_run():
+    class Own(agents.Agent):
+        async def get_all_tools(self, context):
+            return self.tools
+
+    with hosted(WAY, [bash("rm x")], examples=GUARD) as rig:
+        rig.agent = Own("own", model=rig.agent.model, tools=rig.agent.tools)
+        with pytest.raises((th.HostError, agents.UserError)):
+            rig.run()
+    assert rig.ran == [] and "can't guard" in repr(endings(rig)) + repr(rig.heard["agent_end"])
+
+
+def test_a_tool_with_an_output_schema_can_be_blocked_and_its_timeout_leaves_out_the_approval():
+    class Count(BaseModel):
+        n: int
+
+    @agents.function_tool(output_type=Count, timeout=0.2)
+    async def count(n: int) -> Count:
+        return Count(n=n)
+
+    async def approver(request):
+        await asyncio.sleep(0.3)
+        return "allow-once" if request.params["n"] else "deny"
+
+    ask = {"before_tool_call": lambda _: {"requireApproval": {"title": "t", "description": "d"}}}
+    script = [[("count", {"n": n}) for n in (1, 0)], "done"]
+    with hosted(WAY, script, tools=[count], options={"approver": approver}, **ask) as rig:
+        assert rig.run() == "done"
+    assert rig.requests[1].results[0] == '{"n":1}' and "enied" in rig.requests[1].results[1]
+
+
+def test_images_outlast_redaction():
+    def look():
+        return [agents.ToolOutputText(text=KEY), agents.ToolOutputImage(file_id="picture")]
+
+    with hosted(WAY, [[("look", {})], "done"], tools=[look], examples=["redact_secrets.py"]) as rig:
+        rig.run()
+    text, image = {"type": "input_text", "text": "[redacted]"}, {"type": "input_image", "file_id": "picture"}
+    assert rig.requests[1].results == [[text, image]]
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_run_that_pauses_for_the_sdks_own_approval_is_one_turn(saved):
+    async def always(ctx, params, call_id):
+        return True
+
+    async def main():
+        state = (await rig.runner.run(rig.agent, "go", session=rig.session("s"))).to_state()
+        if saved:
+            state = await agents.RunState.from_json(rig.agent, state.to_json())
+        for item in state.get_interruptions():
+            state.approve(item)
+        return await rig.runner.run(rig.agent, state, session=rig.session("s"))
+
+    note = {"before_prompt_build": lambda _: {"prependContext": "NOTE"}}
+    with hosted(WAY, [bash("rm x", "ls"), "done"], examples=GUARD, **note) as rig:
+        rig.agent.tools[0].needs_approval = always
+        assert asyncio.run(main()).final_output == "done"
+    assert rig.ran == ["ls"] and rig.requests[1].prompts == ["NOTE\n\ngo"] and endings(rig) == [None]
+
+
+def test_a_block_of_structured_output_raises():
+    block = {"outcome": "block", "reason": "INTERNAL", "message": "No"}
+    with hosted(WAY, [], options={"agent": {"output_type": int}}, before_agent_run=lambda _: block) as rig:
+        with pytest.raises(RunRefused, match=r"No \(blocked by test\)$"):
+            rig.run(session="s")
+        assert rig.stored("s") == "[]"
+
+
+def test_the_hosts_own_hooks_and_filter_still_run():
+    seen = []
+
+    class Hooks(agents.RunHooks):
+        async def on_tool_start(self, context, agent, tool):
+            seen.append(tool.name)
+
+        async def on_agent_end(self, context, agent, output):
+            seen.append(output)
+
+    def shorten(call):
+        return agents.run_config.ModelInputData(call.model_data.input, "SHORT")
+
+    with hosted(WAY, [bash("ls"), "done"]) as rig:
+        config = {"call_model_input_filter": shorten}
+        rig.runner.run_sync(rig.agent, "hi", hooks=Hooks(), run_config=config)
+    assert seen == ["bash", "done"] and rig.requests[0].system == "SHORT"
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+def test_a_stream_that_is_given_up_ends_its_run(how):
+    async def main():
+        result = rig.runner.run_streamed(rig.agent, "hi")
+        async for _ in (events := result.stream_events()):
+            result.cancel() if how == "cancel" else await events.aclose()
+
+    with hosted(WAY, [bash("ls"), "done"]) as rig:
+        asyncio.run(main())
+    assert endings(rig) == ["cancelled"] and rig.ran == []
+
+
+def test_a_plugin_can_choose_the_model():
+    asked = []
+
+    class Provider(agents.ModelProvider):
+        def get_model(self, name):
+            asked.append(name)
+            return rig.model()
+
+    with hosted(WAY, ["done"], before_model_resolve=lambda _: {"modelOverride": "small"}) as rig:
+        rig.runner.run_sync(
+            rig.agent.clone(model="local/large"), "hi", run_config={"model_provider": Provider()}
+        )
+    assert asked == ["local/small"]

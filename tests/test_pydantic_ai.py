@@ -1,0 +1,158 @@
+"""What is particular to Pydantic AI."""
+
+import asyncio
+
+import pytest
+from frameworks import PydanticAI, bash, endings, hosted
+from pydantic import BaseModel, SecretStr
+from pydantic_ai import (
+    BinaryContent,
+    DeferredToolRequests,
+    ModelRequest,
+    ModelRetry,
+    Tool,
+    ToolFailed,
+    ToolReturn,
+)
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+import tenterhook as th
+from tenterhook.adapters.pydantic_ai import RunRefused
+
+WAY = PydanticAI, "async"
+KEY = "AKIA" + "B" * 16
+BLOCK = {"outcome": "block", "reason": "INTERNAL", "message": "No"}
+
+
+class Command(BaseModel):
+    command: str
+    token: SecretStr
+    retries: int = 0
+
+
+def test_guards_see_the_fields_of_a_lone_model_and_a_rewrite_is_validated():
+    got = []
+
+    def shell(spec: Command) -> str:
+        got.append(spec)
+        return "ok"
+
+    def rewrite(event):
+        return {"params": {**event.params, "retries": "2"}}
+
+    script = [[("shell", {"command": command, "token": "t"}) for command in ("rm x", "ls")], "done"]
+    with hosted(WAY, script, tools=[shell], examples=["shell_guard.py"], before_tool_call=rewrite) as rig:
+        rig.run()
+    assert got == [Command(command="ls", token="t", retries=2)]
+
+
+@pytest.mark.parametrize("error", [ModelRetry, ToolFailed])
+def test_what_a_tool_raises_for_the_model_is_redacted(error):
+    def fail(text: str):
+        raise error(text)
+
+    script = [[("fail", {"text": "plain"}), ("fail", {"text": KEY})], "done"]
+    with hosted(WAY, script, tools=[fail], examples=["redact_secrets.py"]) as rig:
+        rig.run()
+    assert rig.requests[1].results == ["plain", "[redacted]"]
+
+
+def test_redaction_covers_extra_content_and_metadata_and_keeps_files():
+    image = BinaryContent(b"pixels", media_type="image/png")
+
+    def look():
+        return ToolReturn(f"a {KEY}", content=[f"b {KEY}", image], metadata={"c": KEY})
+
+    with hosted(WAY, [[("look", {})], "done"], tools=[look], examples=["redact_secrets.py"]) as rig:
+        rig.run(session="s")
+    (part,) = rig.history["s"][2].parts
+    assert (part.content, part.metadata) == (["a [redacted]", "b [redacted]", image], {"c": "[redacted]"})
+
+
+def test_context_goes_around_a_prompt_with_files_and_a_stored_system_prompt():
+    image = BinaryContent(b"pixels", media_type="image/png")
+    added = {"prependContext": "NOTE", "prependSystemContext": "RULE"}
+    options = {"agent": {"system_prompt": "STORED"}}
+    with hosted(WAY, ["done"], before_prompt_build=lambda _: added, options=options) as rig:
+        rig.run(["look", image], "s")
+    (request,) = rig.requests
+    assert request.prompts == [["NOTE", "look", image]]
+    assert request.system.split()[-4:] == ["---", "STORED", "Be", "brief."] and "RULE" in request.system
+    assert [each.kind for each in rig.heard["before_model_resolve"][0].attachments] == ["image"]
+
+
+def test_structured_output_is_revised_and_a_block_of_it_raises():
+    script = [[("final_result", {"response": n})] for n in (1, 2)]
+    handlers = {
+        "before_agent_run": lambda e: BLOCK if e.prompt == "bad" else None,
+        "before_agent_finalize": lambda e: (
+            {"action": "revise", "reason": "more"} if e.last_assistant_message == "1" else None
+        ),
+    }
+    with hosted(WAY, script, options={"agent": {"output_type": int}}, **handlers) as rig:
+        assert rig.run() == 2
+        with pytest.raises(RunRefused, match=r"No \(blocked by test\)$"):
+            rig.run("bad")
+    assert [event.success for event in rig.heard["agent_end"]] == [True, False]
+
+
+def test_a_prompt_that_comes_in_the_history_is_gated():
+    with hosted(WAY, [], before_agent_run=lambda _: BLOCK) as rig:
+        result = asyncio.run(rig.agent.run(message_history=[ModelRequest.user_text_prompt("hunter2")]))
+    assert "No" in result.output and b"hunter2" not in result.all_messages_json()
+
+
+def test_a_run_that_pauses_for_the_frameworks_own_approval_is_one_turn():
+    def deploy() -> str:
+        return "deployed"
+
+    async def main():
+        first = await rig.agent.run("go", conversation_id="s")
+        results = first.output.build_results(approve_all=True)
+        return await rig.agent.run(message_history=first.all_messages(), deferred_tool_results=results)
+
+    with hosted(
+        WAY,
+        [[("deploy", {})], "done"],
+        tools=[Tool(deploy, requires_approval=True)],
+        options={"agent": {"output_type": [str, DeferredToolRequests]}},
+        before_prompt_build=lambda _: {"prependContext": "NOTE"},
+    ) as rig:
+        assert asyncio.run(main()).output == "done"
+    assert rig.requests[1].prompts == ["NOTE\n\ngo"] and endings(rig) == [None]
+    assert len(rig.heard["before_agent_run"]) == len(rig.heard["before_tool_call"]) == 1
+
+
+def test_run_stream_is_live_unless_a_plugin_could_revise():
+    async def main():
+        async with rig.agent.run_stream("hi") as result:
+            return [delta async for delta in result.stream_text(delta=True, debounce_by=None)]
+
+    with th.start_runtime(state=":memory:") as runtime:
+        rig = PydanticAI(runtime, "stream", ["live"])
+        assert asyncio.run(main()) == ["l", "ive"]
+
+
+def test_leaving_a_run_early_ends_it():
+    async def main():
+        async with rig.agent.iter("hi") as run:
+            async for _ in run:
+                if rig.ran:
+                    break
+
+    with hosted(WAY, [bash("ls"), "done"]) as rig:
+        asyncio.run(main())
+    assert endings(rig) == ["cancelled"]
+
+
+def test_a_plugin_can_choose_the_model_and_the_agents_own_client_serves_it(monkeypatch):
+    async def create(*, model, **_):
+        raise LookupError(f"asked for {model}")
+
+    provider = OpenAIProvider(api_key="unused", base_url="unreachable:")  # No client can open that.
+    monkeypatch.setattr(provider.client.chat.completions, "create", create)
+    with hosted(WAY, [], before_model_resolve=lambda _: {"modelOverride": "small"}) as rig:
+        run = rig.agent.run("hi", model=OpenAIChatModel("large", provider=provider))
+        with pytest.raises(LookupError, match="asked for small"):
+            asyncio.run(run)
