@@ -283,3 +283,14 @@ def test_each_tool_runs_at_most_once_when_the_loop_comes_back_just_at_the_deadli
     with th.start_runtime(plugins=plugins) as runtime, ThreadPoolExecutor(3) as pool:
         assert list(pool.map(call, range(30))) == list(range(30))
     assert sorted(ran) == sorted(event.result for event in seen) == list(range(30))
+
+
+def test_a_loop_that_is_only_busy_times_nobody_out():
+    async def main():
+        async with th.start_runtime(plugins=[on(TOOL, work, timeout_ms=500)]) as runtime:
+            return await asyncio.gather(*[runtime.check_tool("t", {}) for _ in range(1000)])
+
+    async def work(event):
+        time.sleep(0.001)
+
+    assert all(asyncio.run(main()))

@@ -1,8 +1,9 @@
 """The calls in flight between a host's threads and one runtime, and the sentry that keeps their deadlines."""
 
 import threading
+from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
@@ -18,9 +19,10 @@ from ._twins import Twins
 from ._understudy import Spare, Understudy, open_spare
 
 _TICK = 0.02
-#: The loop counts as blocked after this many ticks without an answer. Ticks and not seconds, because while
-#: somebody holds the GIL or the process is suspended, the loop has no chance to answer.
-_MISSED = 3
+#: The loop counts as blocked once it owes the sentry an answer, and has stayed in one step from a tick to the
+#: next this many times. A loop that is only busy changes step. Ticks and not seconds, because while somebody
+#: holds the GIL or the process is suspended, the loop has no chance to answer.
+_HELD = 3
 
 # Their waits are the operator's or the host's to end, and no hook's policy says how else they could.
 _NO_UNDERSTUDY = (Runtime.reload, Approvals.ask, Approvals.watch)
@@ -38,7 +40,7 @@ class Bridge:
         self._calls: set[Crossing] = set()
         self._spare: Spare | None = None
         self._blocked_since: float | None = None
-        self._wake = threading.Event()
+        self._arrivals: SimpleQueue[Crossing | None] = SimpleQueue()
         self._sentry = threading.Thread(target=self._keep_watch, name="tenterhook sentry", daemon=True)
         self._sentry.start()
 
@@ -68,7 +70,7 @@ class Bridge:
     def close(self) -> None:
         """Take no more calls, and end the bridge's own threads."""
         self.closed = True
-        self._wake.set()
+        self._arrivals.put(None)
         self._sentry.join()
         if not self.home.closed.done():  # The loop is blocked, and nobody keeps their deadlines any more.
             for crossing in self._calls.copy():
@@ -82,27 +84,39 @@ class Bridge:
         if self.closed or not crossing.owner.start():
             raise HostError(CLOSED)
         if self._blocked_since is not None:
-            self._wake.set()
+            self._arrivals.put(crossing)
 
     def _keep_watch(self) -> None:
-        answered, asked, missed = threading.Event(), 0.0, 0
+        current_step = self._dispatcher._site.watchdog._step
+        answered, step, asked, held = threading.Event(), None, 0.0, 0
         answered.set()
-        while not self.closed:
-            woken = self._wake.wait(_TICK)
-            self._wake.clear()
-            if answered.is_set():
-                if self._blocked_since is not None:
-                    self._blocked_since = None
+        while self._pause():
+            before, step = step, current_step()
+            if not answered.is_set():
+                held += step is not None and step == before
+                if held >= _HELD:
+                    self._blocked_since = asked
                     for crossing in self._calls.copy():
-                        crossing.dismiss()
-                if self._calls:
-                    answered.clear()
-                    asked, missed = monotonic(), 0
-                    self.home.soon(answered.set)
-            elif (missed := missed + (not woken)) >= _MISSED and not self.closed:
-                self._blocked_since = asked
+                        if not answered.is_set():
+                            self._cover(crossing, asked)
+                continue
+            if self._blocked_since is not None:
+                self._blocked_since = None
                 for crossing in self._calls.copy():
-                    self._cover(crossing, asked)
+                    crossing.dismiss()
+            if self._calls:
+                answered.clear()
+                asked, held = monotonic(), 0
+                self.home.soon(answered.set)
+
+    def _pause(self) -> bool:
+        """Wait for the next tick, covering calls as they arrive at a blocked loop. False means closed."""
+        end = monotonic() + _TICK
+        with suppress(Empty):
+            while (left := end - monotonic()) > 0 and (crossing := self._arrivals.get(timeout=left)):
+                if self._blocked_since is not None:
+                    self._cover(crossing, self._blocked_since)
+        return not self.closed
 
     def _cover(self, crossing: Crossing, since: float) -> None:
         """See that a call on the blocked loop has an understudy who knows how far it got."""
