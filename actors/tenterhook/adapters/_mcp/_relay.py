@@ -1,0 +1,185 @@
+"""Where each message goes.
+
+Only a tool's call and its result are held up. A result reaches the client through `_finish` or not at all:
+one that comes late, twice or under an unknown id is dropped.
+"""
+
+import uuid
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import trio
+from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
+from msgspec.structs import replace
+
+from tenterhook_protocol import ToolContext
+
+from ..._actors._log import logger
+from ..._host._runtime import Runtime
+from . import _results
+from ._call import Call
+from ._client import Client, Job
+from ._peer import Json, Peer, Received, Unreadable, failure, key
+
+MAX_OPEN = 4096
+_MAX_TASKS = 10_000
+# These can carry the result of a tool that the server runs in the background.
+_TASK_REQUESTS = "tasks/"
+_TASK_NOTICES = "notifications/tasks"
+
+
+class Relay:
+    def __init__(
+        self, runtime: Runtime, ctx: ToolContext, client: Peer, server: Peer, nursery: trio.Nursery
+    ) -> None:
+        self._runtime, self._ctx, self._nursery = runtime, ctx, nursery
+        self._to_client, self._server = client, server
+        self._client = Client(client, nursery)
+        self._jobs: set[Job] = set()
+        self._parked: dict[str, Call] = {}
+        self._tasks: dict[str, Json] = {}
+        self.wait_answered = self._client.wait_answered
+        self._ending = failure(CONNECTION_CLOSED, "The call was abandoned")
+
+    def end(self, reason: str) -> None:
+        """Fail every request that the server has not answered."""
+        self._ending = failure(CONNECTION_CLOSED, reason)
+        for job in self._jobs:
+            job.scope.cancel()
+        for id, owner in self._client.owed.values():
+            if owner is None:
+                self._client.answer_soon(id, self._ending)
+
+    async def from_client(self, message: Received | Unreadable) -> None:
+        if isinstance(message, Unreadable):
+            logger.warning("a message from the client was refused: %s", message)
+            error = failure(PARSE_ERROR, f"The message was refused: {message}")
+            await self._to_client.send({"id": next(iter(message.ids), None), **error})
+            return
+        method, params = message.get("method"), message.get("params") or {}
+        if method is None:
+            if self._client.take_own(message):
+                return
+        elif "id" in message:
+            if refusal := self._admit(message):
+                await self._to_client.send({"id": message["id"], **refusal})
+                return
+            if self._client.owed[key(message["id"])][1] is not None:
+                return
+        elif method == "tools/call":
+            logger.warning("a tool call without an id was dropped")
+            return
+        elif method == "notifications/cancelled" and (job := self._client.forget(params.get("requestId"))):
+            job.scope.cancel()
+        # Encoded afresh, so that the server can't read another method in it than we did.
+        await self._server.send(dict(message))
+
+    async def from_server(self, message: Received | Unreadable) -> None:
+        if isinstance(message, Unreadable):
+            logger.warning("a line from the server was dropped: %s", message)
+            for id in message.ids:
+                error = failure(PARSE_ERROR, f"The server's answer was refused: {message}")
+                await self._take_response({"id": id, **error})
+        elif "method" not in message and message.get("id") is not None:
+            await self._take_response(message)
+        elif message.get("method", "").startswith(_TASK_NOTICES):
+            params = message.get("params") or {}
+            await self._to_client.send({**message, "params": await self._redact_task(params, params)})
+        elif "method" in message or message.get("error") is not None:
+            await self._to_client.send(message)
+
+    async def _take_response(self, response: Json) -> None:
+        if not self._server.deliver(response):
+            await self._client.answer(response["id"], response)
+
+    def _admit(self, request: Json) -> Json | None:
+        """Note that `request` is owed an answer and start its job if it needs one, or return an error."""
+        id, method, params = request["id"], request["method"], request.get("params") or {}
+        job: Job | None = None
+        if key(id) in self._client.owed:
+            return failure(INVALID_REQUEST, "A request with this id is still open")
+        if method == "tools/call" and not (
+            isinstance(params.get("name"), str)
+            and all(isinstance(params.get(name), dict | None) for name in ("arguments", "_meta"))
+        ):
+            return failure(
+                INVALID_PARAMS, "A tool call needs a `name`, and objects for `arguments` and `_meta`"
+            )
+        if method == "tools/call" and params.get("requestState") is not None:
+            job = call = self._parked.pop(str(params["requestState"]), None)
+            if call is None:
+                return failure(
+                    INVALID_PARAMS, "The `requestState` is unknown, used or expired; start the call again"
+                )
+            if not call.resume(request):
+                call.scope.cancel()
+                return failure(INVALID_PARAMS, "The `requestState` is for another tool or other arguments")
+        elif len(self._client.owed) + len(self._parked) >= MAX_OPEN:
+            return failure(INTERNAL_ERROR, f"More than {MAX_OPEN} requests are open")
+        elif method == "tools/call":
+            job = call = Call(request, self._client, self._server, self._parked)
+            self._start(job, partial(self._call_tool, call))
+        elif method.startswith(_TASK_REQUESTS):
+            job = Job(request)
+            self._start(job, partial(self._ask_about_task, job, request))
+        elif method == "initialize":
+            self._client.capabilities = params.get("capabilities")
+        self._client.owed[key(id)] = (id, job)
+        return None
+
+    def _start(self, job: Job, work: Callable[[], Awaitable[Json | None]]) -> None:
+        self._jobs.add(job)
+        self._nursery.start_soon(self._finish, job, work)
+
+    async def _finish(self, job: Job, work: Callable[[], Awaitable[Json | None]]) -> None:
+        response = await work()
+        self._jobs.remove(job)
+        if job.request is not None:
+            await self._client.answer(job.request["id"], response or self._ending, job)
+
+    async def _call_tool(self, call: Call) -> Json | None:
+        ctx = replace(self._ctx, tool_call_id=str(uuid.uuid4()))
+        with call.scope:
+            response = await call.run(self._runtime, ctx)
+        if call.scope.cancelled_caught:
+            return None
+        if call.refused:
+            return response
+        origin = {"toolName": call.name.strip().lower(), "toolCallId": ctx.tool_call_id}
+        result = response.get("result") or {}
+        task = result if result.get("resultType") == "task" else result.get("task")
+        if "content" in result or not isinstance(task, dict):
+            return await self._redact(response, origin)
+        self._tasks[str(task.get("taskId"))] = origin
+        if len(self._tasks) > _MAX_TASKS:
+            del self._tasks[next(iter(self._tasks))]
+        return {**response, "result": await self._redact(result, origin)}
+
+    async def _ask_about_task(self, job: Job, request: Json) -> Json | None:
+        with job.scope:
+            response = await self._server.ask(dict(request))
+        if job.scope.cancelled_caught:
+            return None
+        params = request.get("params") or {}
+        if request["method"] == "tasks/result":
+            return await self._redact_task(response, params)
+        if response.get("result") is None:
+            return response
+        return {**response, "result": await self._redact_task(response["result"], params)}
+
+    async def _redact_task(self, holder: Json, params: Json) -> Json:
+        if origin := self._tasks.get(str(params.get("taskId"))):
+            return await self._redact(holder, origin)
+        if holder.get("result") is None and holder.get("error") is None:
+            return holder
+        # Without the tool's name, a redactor that is meant for it would not be called.
+        rest = {name: value for name, value in holder.items() if name not in ("result", "error")}
+        return rest | failure(INVALID_PARAMS, "The task is unknown to the proxy, so its result is withheld")
+
+    async def _redact(self, holder: Json, origin: Json) -> Json:
+        async def redactor(message: Json) -> Json:
+            message = {"role": "toolResult", **origin, **message}
+            ctx = {"sessionKey": self._ctx.session_key, **origin}
+            return await self._runtime.transcript.redact(message, ctx)
+
+        return await _results.redact(holder, redactor)
