@@ -50,7 +50,7 @@ def features(**options):
     show(speed.compare, "Ten plugins unless said", **options)
 
 
-@main.command()
+@main.command(context_settings={"default_map": {"rounds": 5}})
 @some_of(workloads.GRID)
 @events
 @rounds

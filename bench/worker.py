@@ -44,7 +44,9 @@ async def timed(engine, trial, _needles):
 
 
 async def serve(opens, to_thread):
-    _, *arguments = json.loads(await to_thread(sys.stdin.readline))
+    if not (line := await to_thread(sys.stdin.readline)):
+        return
+    _, *arguments = json.loads(line)
     async with opens(*arguments) as commands:
         print("null", flush=True)
         while line := await to_thread(sys.stdin.readline):
