@@ -98,6 +98,24 @@ def test_a_guard_that_fails_or_rewrites_to_nonsense_refuses_only_that_call(way, 
     assert rig.ran == [] and rig.heard["after_tool_call"][0].error
 
 
+@each_framework
+def test_a_guard_that_blocks_the_runtimes_thread_does_not_hold_up_the_run(way):
+    release, held = threading.Event(), []
+
+    @th.plugin("stuck")
+    def stuck(api):
+        @api.on("before_tool_call", timeout_ms=50)
+        async def block(event):
+            held.append(release.wait(30))
+
+    with th.start_runtime(plugins=[stuck], state=":memory:") as runtime:
+        rig = way[0](runtime, way[1], [bash("ls"), "done"])
+        try:
+            assert (rig.run(), rig.ran, held) == ("done", [], [])
+        finally:
+            release.set()
+
+
 @every_way
 def test_results_are_redacted_for_the_model_and_the_history(way):
     key = "AKIA" + "B" * 16
@@ -279,6 +297,22 @@ def test_concurrent_runs_of_one_agent_do_not_cross(way):
     assert answers == [f"s{n}\n\np{n}|ran {n}s{n}" for n in (0, 1, 2, 4, 5)]
     ended = sorted((e.context.session_key, e.success) for e in rig.heard["agent_end"])
     assert ended == [(f"s{n}", n != 3) for n in range(6)]
+
+
+@each_framework
+def test_an_injection_is_used_up_by_the_first_answer_though_nobody_watches_the_model(way):
+    @th.plugin("greeter")
+    def greeter(api):
+        @api.on("before_agent_reply")
+        async def queue(event):
+            await api.enqueue_next_turn_injection(session_key="s", text="NOTE", idempotency_key="once")
+
+    with th.start_runtime(plugins=[greeter], state=":memory:") as runtime:
+        rig = way[0](runtime, way[1], [bash("ls"), RuntimeError("down"), "done"])
+        with pytest.raises(RuntimeError, match="down"):
+            rig.run("one", "s")
+        rig.run("two", "s")
+    assert [request.prompts[-1] for request in rig.requests] == ["NOTE\n\none", "NOTE\n\none", "two"]
 
 
 @each_framework

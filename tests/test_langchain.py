@@ -94,6 +94,16 @@ def test_a_stream_that_is_closed_early_ends_its_run():
     assert endings(rig) == ["cancelled"]
 
 
+def test_closing_a_stream_at_an_interrupt_keeps_the_turn():
+    options = {"others": [HumanInTheLoopMiddleware({"bash": True})]}
+    with hosted(WAY, [bash("ls"), "done"], options=options) as rig:
+        stream = rig.call("stream", "hi", "s")
+        next(update for update in stream if "__interrupt__" in update)
+        stream.close()
+        rig.keeping.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    assert rig.ran == ["ls"] and endings(rig) == [None]
+
+
 def test_a_prompt_followed_by_a_prefilled_answer_is_gated():
     with hosted(WAY, [], before_agent_run=lambda _: {"outcome": "block", "reason": "r"}) as rig:
         rig.keeping.invoke({"messages": [("user", "hunter2"), ("assistant", "Sure,")]}, THREAD)

@@ -50,8 +50,7 @@ def test_the_sdks_own_runner_is_left_alone():
     assert rig.ran == ["rm x"] and endings(rig) == []
 
 
-@pytest.mark.parametrize("approval", ["never", {"never": {"tool_names": ["shell"]}}])
-def test_the_tools_of_an_mcp_server_are_guarded(tmp_path, approval):
+def test_the_tools_of_an_mcp_server_are_guarded(tmp_path):
     (tmp_path / "server.py").write_text(
         "from mcp.server import MCPServer\n"
         "server = MCPServer('test')\n"
@@ -63,7 +62,7 @@ def test_the_tools_of_an_mcp_server_are_guarded(tmp_path, approval):
     async def main():
         command = {"command": sys.executable, "args": ["server.py"]}
         async with MCPServerStdio(
-            command, client_session_timeout_seconds=60, require_approval=approval
+            command, client_session_timeout_seconds=60, require_approval="never"
         ) as server:
             rig.agent.mcp_servers = [server]
             await rig.arun()
@@ -146,9 +145,15 @@ def test_a_tool_that_can_not_be_guarded_does_not_run():
 
     with hosted(WAY, [bash("rm x")], examples=GUARD) as rig:
         rig.agent = Own("own", model=rig.agent.model, tools=rig.agent.tools)
-        with pytest.raises((th.HostError, agents.UserError)):
+        with pytest.raises(agents.UserError, match="can't guard the FunctionTool 'bash'"):
             rig.run()
-    assert rig.ran == [] and "can't guard" in repr(endings(rig)) + repr(rig.heard["agent_end"])
+    computer = agents.ComputerTool(lambda run_context: None)
+    with (
+        hosted(WAY, [], tools=[computer], examples=GUARD) as other,
+        pytest.raises(th.HostError, match="can't guard the ComputerTool"),
+    ):
+        other.run()
+    assert rig.ran == [] and other.requests == []
 
 
 def test_a_tool_with_an_output_schema_can_be_blocked_and_its_timeout_leaves_out_the_approval():

@@ -23,6 +23,8 @@ T = TypeVar("T")
 #: Fields of an `AgentContext`, or a function that makes them from what the framework knows of a run.
 ContextSource = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None
 
+_MODEL_HOOKS = ("llm_input", "llm_output", "model_call_started", "model_call_ended")
+
 
 class RunRefused(TenterhookError):
     """A plugin blocked or answered a run that can't end in plain text. The text is meant for the user."""
@@ -93,16 +95,13 @@ class Run:
         self._system_prompts: dict[str, str] = {}
         self._tools: dict[str, bool] = {}
 
+        self.allowed = False
         #: Which of the messages given to `open` are the prompt.
         self.asked: Sequence[int] = ()
 
     @property
     def is_open(self) -> bool:
         return self._turn is not None
-
-    @property
-    def allowed(self) -> bool:
-        return bool(self._turn.allowed)
 
     @property
     def reply(self) -> str:
@@ -166,7 +165,7 @@ class Run:
                 turn = await self._enter(door)
                 self._system_prompts[system_prompt] = turn.system_prompt
                 self._tools = dict.fromkeys(tools or (), False) | dict.fromkeys(turn.tools or (), True)
-            self._door, self._turn = door, turn
+            self._door, self._turn, self.allowed = door, turn, turn.allowed
         finally:
             self._opening.release()
 
@@ -233,6 +232,8 @@ class Run:
 
     async def model_started(self, system_prompt: str, model: str | None) -> None:
         await self._abandon_call(None)
+        if not self._turn.injections and not any(map(self._host.handles, _MODEL_HOOKS)):
+            return
         door = self._turn.model_call(system_prompt=self.system_prompt(system_prompt) or None, model=model)
         self._call = door, await self._enter(door)
 
@@ -307,6 +308,10 @@ class Run:
         kept = await self._settle(self._runtime.transcript.redact(shown, about))
         revised = output.revised(shown, kept)
         return None if revised == output and revised.details is output.details else revised
+
+    @property
+    def guards_tools(self) -> bool:
+        return self._host.handles("before_tool_call")
 
     @property
     def may_revise(self) -> bool:

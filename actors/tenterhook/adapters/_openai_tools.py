@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from copy import copy
 from dataclasses import replace
 from functools import cache, partial, wraps
 from typing import Any
@@ -15,6 +14,7 @@ from agents import (
     ApplyPatchOperation,
     ApplyPatchResult,
     ApplyPatchTool,
+    ComputerTool,
     CustomTool,
     FunctionTool,
     ItemHelpers,
@@ -29,6 +29,8 @@ from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _invoke_function_tool_wit
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from pydantic_core import ValidationError
+
+from tenterhook_protocol import HostError
 
 from ._framework import Run, UnusableRewrite
 from ._messages import File, Output, parsed, parts_of
@@ -59,17 +61,24 @@ def guard_agents() -> None:
         tools = await own(self, run_context)
         if (run := current_run.get()) is None:
             return tools
-        return [_guarded(tool) for tool in tools if run.allows_tool(tool.name)]
+        tools = [_guarded(tool) for tool in tools if run.allows_tool(tool.name)]
+        for tool in tools:
+            if isinstance(tool, ComputerTool):
+                require_guarded(run, tool)
+        return tools
 
     AgentBase.get_all_tools = get_all_tools  # type: ignore[method-assign]
 
 
-def is_guarded(tool: object) -> bool:
-    return hasattr(tool, _MARK)
+def require_guarded(run: Run, tool: Tool) -> None:
+    if run.guards_tools and not hasattr(tool, _MARK):
+        raise HostError(f"plugins can't guard the {type(tool).__name__} {tool.name!r}, so it may not run")
 
 
 def _guarded(tool: Tool) -> Tool:
-    guarded: Any = copy(tool)
+    # Not `copy`, which checks a function's schema again, for each tool at each step.
+    guarded: Any = object.__new__(type(tool))
+    vars(guarded).update(vars(tool))
     if isinstance(tool, FunctionTool):
 
         async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:

@@ -25,7 +25,7 @@ with needs_extra("langchain"):
         convert_to_messages,
     )
     from langgraph.config import get_config
-    from langgraph.errors import GraphBubbleUp, GraphInterrupt
+    from langgraph.errors import GraphBubbleUp
     from langgraph.types import Command
     from pydantic_core import to_json
 
@@ -102,10 +102,11 @@ async def _at_once(handler: Callable[[Any], Any], request: object) -> Any:
 async def _end(graph: _graph_runs.GraphRun, output: Any, error: BaseException | None) -> None:
     for kept in graph.kept.values():
         messages = (output.get("messages") if isinstance(output, Mapping) else None) or kept.messages
-        # `interrupt_before` raises nothing, and shows only in calls that have no result.
-        stopped = error is None and (graph.interrupted or bool(getattr(messages[-1], "tool_calls", None)))
         failure = None if isinstance(error, GraphBubbleUp) else error
-        paused = stopped or isinstance(error, GraphInterrupt)
+        # `interrupt_before` raises nothing, and shows only in calls that have no result.
+        unanswered = error is None and any(getattr(last, "tool_calls", None) for last in messages[-1:])
+        # A host may well close the stream as soon as it shows an interrupt.
+        paused = (graph.interrupted or unanswered) and not isinstance(failure, Exception)
         await kept.run.close(failure, partial(kept.transcript, messages), paused=paused)
 
 

@@ -35,7 +35,7 @@ with needs_extra("openai-agents"):
     from agents.testing import ModelStep, ScriptedModel, assistant_message
     from pydantic_core import to_json
 
-    from ._openai_tools import current_run, guard_agents, in_tool, is_guarded
+    from ._openai_tools import current_run, guard_agents, in_tool, require_guarded
 
 __all__ = ["RunRefused", "StreamedRun", "Tenterhook"]
 
@@ -143,7 +143,7 @@ class _Passes:
         key = getattr(self._session, "session_id", None) or options.get("conversation_id")
         self.run = Run(host, options.get("context"), key or self._config.group_id, agent.name)
         self.agent, self.input, self.options = agent, input, options
-        self._host, self._paused = host, False
+        self._paused = False
         self._items: list[Any] = []
 
     @asynccontextmanager
@@ -201,7 +201,7 @@ class _Passes:
         if run.allowed:
             if any(choice := run.choice(provider, name)):
                 config = replace(config, model=_chosen(model, *choice))
-            self.options["hooks"] = _Hooks(self._host, run, self.options.get("hooks") or RunHooks())
+            self.options["hooks"] = _Hooks(run, self.options.get("hooks") or RunHooks())
             self.options["run_config"] = replace(
                 config, call_model_input_filter=partial(self._prepare, config)
             )
@@ -237,8 +237,8 @@ class _Passes:
 
 
 class _Hooks(RunHooks[Any]):
-    def __init__(self, host: Host, run: Run, own: RunHooks[Any]) -> None:
-        self._host, self._run, self._own = host, run, own
+    def __init__(self, run: Run, own: RunHooks[Any]) -> None:
+        self._run, self._own = run, own
         for name in dir(own):
             if name.startswith("on_") and name not in vars(_Hooks):
                 setattr(self, name, getattr(own, name))
@@ -257,8 +257,7 @@ class _Hooks(RunHooks[Any]):
         await self._own.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
-        if not is_guarded(tool) and self._host.handles("before_tool_call"):
-            raise HostError(f"plugins can't guard the {type(tool).__name__} {tool.name!r}, so it may not run")
+        require_guarded(self._run, tool)
         await self._own.on_tool_start(context, agent, tool)
 
 
