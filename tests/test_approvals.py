@@ -1,12 +1,14 @@
 import logging
 import subprocess
 import sys
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import pytest
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
+from kit import on
 from scripted import answering, asks, background, both_isolations, config, diary, echo, open_scripted, pending
 from stores import query, until
 
@@ -462,3 +464,39 @@ async def test_without_its_database_an_approval_denies_and_then_recovers(postgre
         await runtime.approvals.resolve(next(r.id for r in requests if r.tool_name == "t"), "allow-once")
         assert await patient.result()
     assert [ending for _, ending in heard()] == ["allow-once", "cancelled", "cancelled"]
+
+
+@pytest.mark.parametrize("ending", ["abort", "error"])
+async def test_a_turn_that_is_stopped_withdraws_its_requests_and_no_others(ending, autojump_clock):
+    ctx = {"runId": "r"}
+    async with (
+        open_scripted({"t": asks()}) as runtime,
+        background(runtime.check_tool, "t", {}, ctx | {"sessionKey": "other"}),
+        AsyncExitStack() as calls,
+    ):
+        with suppress(OSError):
+            async with runtime.turn("hi", ctx | SESSION) as turn:
+                call = await calls.enter_async_context(background(turn.call_tool, "t", {}, echo))
+                await pending(runtime, 2)
+                if ending == "error":
+                    raise OSError
+                await turn.abort()
+        assert (await call.result()).reason == "Approval cancelled (run aborted)"
+        assert [request.session_key for request in await runtime.approvals.pending()] == ["other"]
+        assert (await turn.call_tool("harmless", {}, echo)).reason == "Tool call cancelled (run aborted)"
+    assert heard() == [("first", "cancelled")] * 2
+    assert len(diary("after")) == 2
+
+
+@pytest.mark.parametrize("reply", [None, asks()])
+async def test_a_turn_that_is_stopped_while_its_guards_think_runs_nothing(reply, autojump_clock):
+    async def guard(event):
+        await turn.abort()
+        return reply
+
+    async with (
+        th.open_runtime(plugins=[on("before_tool_call", guard)]) as runtime,
+        runtime.turn("hi") as turn,
+    ):
+        run = await turn.call_tool("t", {}, echo, approver=answering("allow-once"))
+    assert run.reason.endswith("cancelled (run aborted)")

@@ -153,9 +153,29 @@ async def test_what_a_guard_passed_runs_though_the_host_changes_it_meanwhile():
         assert (await runtime.check_tool("exec", params)).params == {"command": "ls"}
 
 
-@pytest.mark.parametrize(
-    ("params", "shown"), [(None, {}), ("text", {}), ([1], {}), (types.MappingProxyType({"a": 1}), {"a": 1})]
-)
+@both_isolations
+async def test_params_without_names_do_not_pass_a_guard_unseen(isolation):
+    async with open_scripted({}, isolation=isolation) as runtime:
+        for params in ("rm -rf /", '{"command": "rm"}', ["rm"], b"rm", 7, object()):
+            run = await runtime.call_tool("exec", params, never)
+            assert run.reason.endswith(f"named fields, not {type(params).__name__}")
+    assert diary("before") == []
+
+
+async def test_params_without_names_are_fine_for_a_tool_that_nobody_guards():
+    own = th.plugin("own")(lambda api: api.on("before_tool_call", never, matcher=["exec"]) and None)
+    async with th.open_runtime(plugins=[own]) as runtime:
+        assert (await runtime.call_tool("say", "hello", echo)).result == "hello"
+
+
+async def test_a_context_is_read_in_either_spelling():
+    async with open_scripted({}) as runtime:
+        await runtime.check_tool("t", {}, {"session_key": "s"}, cwd=Path("/w"))
+        await runtime.resolve_exec_env({}, {"session_key": "s"})
+    assert [event["context"]["sessionKey"] for _, event in diary("before") + diary("env")] == ["s", "s"]
+
+
+@pytest.mark.parametrize(("params", "shown"), [(None, {}), (types.MappingProxyType({"a": 1}), {"a": 1})])
 async def test_params_that_are_not_a_dict(params, shown):
     async with open_scripted({}) as runtime:
         assert (await runtime.call_tool("t", params, echo)).result is params

@@ -188,7 +188,7 @@ class Asker:
     def __init__(self, dispatcher: Dispatcher, store: Store) -> None:
         self._dispatcher = dispatcher
         self._store = store
-        self._calls: set[_Call] = set()
+        self._calls: dict[_Call, ToolContext] = {}
         self._asked = 0
         self._watchers: set[trio.CancelScope] = set()
         self._closed = False
@@ -201,6 +201,7 @@ class Asker:
         ctx: ToolContext,
         approver: Approver | None,
         wait: bool = True,
+        aborted: bool = False,
     ) -> ToolVerdict:
         """Return whether every one of `approvals`, each with the plugin that wants it, was granted."""
         questions = [
@@ -210,10 +211,10 @@ class Asker:
         # Orders requests that are made within one millisecond.
         position, self._asked = self._asked, self._asked + len(questions)
         call = _Call(self._dispatcher, self._store, questions)
-        self._calls.add(call)
+        self._calls[call] = ctx
         try:
             with call.scope:
-                if self._closed:
+                if self._closed or aborted:
                     call.refuse(_ABORTED)
                 check_showable(params)
                 await call.recall()
@@ -230,9 +231,15 @@ class Asker:
             try:
                 await call.withdraw()
             finally:
-                self._calls.remove(call)
+                del self._calls[call]
                 call.ended.set()
         return ToolVerdict(allowed=True) if call.refusal is None else call.refusal
+
+    def abort(self, session_key: str | None, run_id: str | None) -> None:
+        """Refuse the calls of one run that are waiting."""
+        for call, ctx in self._calls.items():
+            if ctx.run_id == run_id and ctx.session_key == session_key:
+                call.refuse(_ABORTED)
 
     @contextmanager
     def while_open(self) -> Iterator[None]:

@@ -1,17 +1,17 @@
 """One door for a tool call: policies and hooks, approvals, the tool, and then its observers."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-import msgspec
 import trio
 from msgspec.structs import asdict, replace
 
 from tenterhook_protocol import (
     AfterToolCallEvent,
+    AgentContext,
     BeforeToolCallEvent,
-    Context,
     HostError,
     TenterhookError,
     ToolContext,
@@ -21,7 +21,7 @@ from tenterhook_protocol._exec_env import filter_exec_env
 
 from .._actors._dispatcher import Dispatcher
 from ._asking import Approver, Asker
-from ._reading import ContextLike, explain
+from ._reading import ContextLike, explain, read
 from ._tool_params import Snapshot, try_pack
 
 _BLOCKED = "Tool call blocked by plugin hook"
@@ -29,19 +29,29 @@ _NO_CONTEXT = ToolContext()
 
 
 def tool_context(ctx: ContextLike) -> ToolContext:
-    """Return `ctx`, which may be an agent's context or a wire dict, as a tool's."""
-    if ctx is None:
-        return _NO_CONTEXT
-    try:
-        return msgspec.convert(ctx, ToolContext, from_attributes=isinstance(ctx, Context))
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise HostError(f"bad context for a tool call: {error}") from None
+    """Return `ctx`, which may be an agent's context or a dict, as a tool's."""
+    return _NO_CONTEXT if ctx is None else read(ctx, ToolContext, "context for a tool call")
+
+
+class _NonMapping:
+    """Stands for params that have no names. It can't be sent, so a guard that would read them says no.
+
+    Shown ``{}`` instead, a guard would find nothing wrong, and the tool would still get the original.
+    """
 
 
 class Tools:
-    def __init__(self, dispatcher: Dispatcher, asker: Asker) -> None:
+    """`objection` gives a turn's own reason, if it has one, why the tool of that name may not run now."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, asker: Asker, objection: Callable[[str], str | None] = lambda name: None
+    ) -> None:
         self._dispatcher = dispatcher
-        self._asker = asker
+        self.asker = asker
+        self._objection = objection
+
+    def within(self, objection: Callable[[str], str | None]) -> "Tools":
+        return Tools(self._dispatcher, self.asker, objection)
 
     async def check_tool(
         self,
@@ -61,22 +71,29 @@ class Tools:
         """
         if approver is not None and not wait:
             raise HostError("an `approver` can't be asked with wait=False")
-        context = tool_context(ctx)
+        context, tool_name = tool_context(ctx), _normalise(name)
+        if reason := self._objection(name):
+            return ToolVerdict(allowed=False, reason=reason)
         snapshot = Snapshot(params) if self._dispatcher.handles("before_tool_call") else None
         judged = params if snapshot is None else snapshot.copy
+        named = _named(judged)
         event = BeforeToolCallEvent(
-            tool_name=_normalise(name),
-            params=_as_shown(judged),
+            tool_name=tool_name,
+            params={"value": _NonMapping()} if named is None else named,
             run_id=context.run_id,
             tool_call_id=context.tool_call_id,
             tool_kind=context.tool_kind,
             tool_input_kind=context.tool_input_kind,
-            cwd=cwd,
+            cwd=cwd and os.fspath(cwd),
         )
         outcome = await self._dispatcher.dispatch("before_tool_call", event, context)
         result, failures = outcome.result, outcome.failures
         if result is not None and result.block:
             reason = result.block_reason or _BLOCKED
+            if named is None and failures and failures[-1].kind == "invalid":
+                reason = (
+                    f"A tool's arguments must be an object with named fields, not {type(params).__name__}"
+                )
             return ToolVerdict(allowed=False, reason=reason, decided_by=outcome.decided_by, failures=failures)
         if result is not None and result.params is not None:
             judged = result.params
@@ -85,9 +102,12 @@ class Tools:
                 (o.plugin, o.result.require_approval) for o in outcome.opinions if o.result.require_approval
             ]
             assert wanted, "a call that is not blocked is held only for approval"
-            verdict = await self._asker.ask(wanted, name, judged, context, approver, wait)
+            aborted = self._objection(name) is not None
+            verdict = await self.asker.ask(wanted, name, judged, context, approver, wait, aborted)
             if not verdict.allowed:
                 return replace(verdict, failures=failures, params=judged if verdict.owed else None)
+        if reason := self._objection(name):
+            return ToolVerdict(allowed=False, reason=reason, failures=failures)
         params = judged if snapshot is None else snapshot.restore(judged)
         return ToolVerdict(allowed=True, params=params, failures=failures)
 
@@ -126,7 +146,7 @@ class Tools:
             if self._dispatcher.handles("after_tool_call"):
                 event = AfterToolCallEvent(
                     tool_name=tool_name,
-                    params={key: _sendable(value) for key, value in _as_shown(params).items()},
+                    params={key: _sendable(value) for key, value in (_named(params) or {}).items()},
                     run_id=context.run_id,
                     tool_call_id=context.tool_call_id,
                     result=_sendable(result),
@@ -148,8 +168,9 @@ class Tools:
 
         Raises `TenterhookError` if a handler fails whose failure policy is "block".
         """
-        event = {"toolName": "exec", "host": host, "sessionKey": tool_context(ctx).session_key}
-        outcome = await self._dispatcher.dispatch("resolve_exec_env", event, ctx)
+        context = read(ctx, AgentContext, "context for a command")
+        event = {"toolName": "exec", "host": host, "sessionKey": context.session_key}
+        outcome = await self._dispatcher.dispatch("resolve_exec_env", event, context)
         if not outcome.allowed:
             raise TenterhookError(f"the command may not run: {outcome.failures[-1]}")
         return {**(env or {}), **filter_exec_env(outcome.result or {})}
@@ -161,11 +182,14 @@ def _normalise(name: str) -> str:
     return name.strip().lower()
 
 
-def _as_shown(params: Any) -> dict[str, Any]:
+def _named(params: Any) -> dict[str, Any] | None:
+    """Return the fields of a mapping or a model, or None for params that have none, such as a string."""
     if type(params) is dict:
         return params
+    if params is None:
+        return {}
     plain = dict(params) if isinstance(params, Mapping) else Snapshot(params).copy
-    return plain if isinstance(plain, dict) else {}
+    return plain if isinstance(plain, dict) else None
 
 
 def _sendable(value: object) -> object:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import attrs
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from tenterhook_protocol import (
     AgentContext,
@@ -218,11 +218,9 @@ class Turn:
         cwd: str | None = None,
     ) -> ToolVerdict:
         """`runtime.check_tool` in this turn's context. It also refuses a tool that plugins took away."""
-        ctx = self.tool_context(tool_call_id)
-        if not self.allows_tool(name):
-            return ToolVerdict(allowed=False, reason=f"Tool {name!r} is not available in this turn")
-        cwd = cwd or self.ctx.workspace_dir
-        return await self._services.tools.check_tool(name, params, ctx, approver=approver, wait=wait, cwd=cwd)
+        tools = self._services.tools.within(self._objection)
+        ctx, cwd = self.tool_context(tool_call_id), cwd or self.ctx.workspace_dir
+        return await tools.check_tool(name, params, ctx, approver=approver, wait=wait, cwd=cwd)
 
     async def call_tool(
         self,
@@ -235,10 +233,9 @@ class Turn:
         cwd: str | None = None,
     ) -> ToolRun:
         """`runtime.call_tool` in this turn's context. It also refuses a tool that plugins took away."""
-        if not self.allows_tool(name):
-            return ToolRun(**asdict(await self.check_tool(name, params)))
+        tools = self._services.tools.within(self._objection)
         ctx, cwd = self.tool_context(tool_call_id), cwd or self.ctx.workspace_dir
-        return await self._services.tools.call_tool(name, params, execute, ctx, approver=approver, cwd=cwd)
+        return await tools.call_tool(name, params, execute, ctx, approver=approver, cwd=cwd)
 
     def tool_context(self, tool_call_id: str | None = None) -> ToolContext:
         """Return the context of a tool call in this turn, for a host that emits `after_tool_call` itself."""
@@ -289,9 +286,13 @@ class Turn:
         return self._run.revisions.grant(outcome.result.reason, outcome.opinions)
 
     async def abort(self, error: str = "aborted") -> None:
-        """Mark the turn as failed without raising, as after ``/stop``. `agent_end` gets the first `error`."""
+        """Mark the turn as failed without raising, as after ``/stop``. `agent_end` gets the first `error`.
+
+        Its waiting approvals are withdrawn, and it starts no more tools.
+        """
         if self._aborted is None:
             self._aborted = str(error)
+            self._services.tools.asker.abort(self.ctx.session_key, self.ctx.run_id)
 
     async def pause(self) -> None:
         """Store the turn with its session, so that leaving the block does not end it.
@@ -345,6 +346,8 @@ class Turn:
             self._state = "ended"
             if delivered:
                 self._announce()
+            elif error is not None:
+                await self.abort(error)
             self._run.end(self._dispatcher, self.messages, error)
             if self._run.announced and self._dispatcher.handles("llm_output"):
                 self._dispatcher.emit("llm_output", self._output(), self.ctx)
@@ -404,6 +407,11 @@ class Turn:
             "contextWindowSource": ctx.context_window_source,
             "contextWindowReferenceTokens": ctx.context_window_reference_tokens,
         }
+
+    def _objection(self, tool: str) -> str | None:
+        if self._aborted is not None:
+            return "Tool call cancelled (run aborted)"
+        return None if self.allows_tool(tool) else f"Tool {tool!r} is not available in this turn"
 
     def _error(self) -> str | None:
         return self._model_error if self._aborted is None else self._aborted
