@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import contextvars
+import gc
 import os
 import signal
 import socket
@@ -9,10 +11,12 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import pytest
 import trio
+import trio.testing
 from kit import BAD, END, GOOD, QUICK, TOOL, alive, comes_to_rest, eventually, kinds, on, spin, tasks
 
 import tenterhook as th
@@ -135,6 +139,89 @@ async def test_a_cancel_scope_left_open_restarts_only_its_plugin(autojump_clock)
         assert (await runtime.dispatch(TOOL, GOOD)).allowed
 
 
+async def stream():
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(shielded, [])
+        yield
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("where", ["at once", "after a wait", "in the background"])
+async def test_a_generator_dropped_with_its_nursery_open_restarts_only_its_plugin(where, autojump_clock):
+    async def first_item():
+        async for _ in stream():
+            return await trio.sleep(1) if where == "after a wait" else None
+
+    @th.plugin("p")
+    def plugin(api):
+        @api.on(TOOL)
+        async def handler(event):
+            if event.tool_name == "bad":
+                api.start_soon(first_item) if where == "in the background" else await first_item()
+
+    before = tasks()
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        await runtime.dispatch(TOOL, BAD)
+        await trio.sleep(2)
+        assert "aclosing" in runtime.status().plugins["p"].reason
+        assert (await runtime.dispatch(TOOL, GOOD)).allowed
+    assert tasks() == before
+
+
+def test_trio_does_not_resume_an_evicted_tasks_generators_at_exit():
+    resumed = []
+
+    @contextlib.asynccontextmanager
+    async def connection():
+        try:
+            yield
+        finally:
+            resumed.append(1)
+
+    async def handler(event):
+        async with connection():
+            await shielded([])
+
+    async def main():
+        async with th.open_runtime(plugins=[on(TOOL, handler)]) as runtime:
+            await runtime.dispatch(TOOL, BAD)
+
+    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    assert not resumed
+
+
+async def test_a_stuck_thread_of_trios_does_not_keep_the_hosts_share():
+    release, limiter = threading.Event(), trio.to_thread.current_default_thread_limiter()
+
+    async def handler(event):
+        await trio.to_thread.run_sync(release.wait, 20)
+
+    async with th.open_runtime(plugins=[on(TOOL, handler, timeout_ms=200)], limits=QUICK) as runtime:
+        await runtime.dispatch(TOOL, BAD)
+        await eventually(lambda: runtime.status().plugins["p"].restarts)
+        assert limiter.borrowed_tokens == 0
+        release.set()
+        for number in range(20):
+            assert await trio.to_thread.run_sync(abs, number) == number
+
+
+@pytest.mark.parametrize("waits", [False, True])
+async def test_an_idle_plugin_keeps_none_of_its_callers_variables(waits):
+    request = contextvars.ContextVar("request")
+
+    async def handler(event):
+        if waits:
+            await trio.sleep(0)
+
+    async with th.open_runtime(plugins=[on(TOOL, handler)]) as runtime:
+        token = request.set(threading.Event())
+        value = weakref.ref(request.get())
+        await runtime.dispatch(TOOL, GOOD)
+        request.reset(token)
+        gc.collect()
+        assert value() is None
+
+
 def naps(ticks):
     for _ in range(1000):
         time.sleep(0.02)
@@ -173,6 +260,13 @@ def on_the_loop(work, ticks):
     return handler
 
 
+def on_a_thread_of_trios(work, ticks):
+    async def handler(event):
+        await trio.to_thread.run_sync(plain(work, ticks), event)
+
+    return handler
+
+
 def in_a_child_task(work, ticks):
     async def handler(event):
         async with trio.open_nursery() as nursery:
@@ -186,6 +280,7 @@ def in_a_child_task(work, ticks):
     [
         *((plain, work) for work in (naps, spins, catches_once)),
         *((on_the_loop, work) for work in (naps, spins, catches_once, reads_a_socket)),
+        *((on_a_thread_of_trios, work) for work in (spins, catches_once)),
         (in_a_child_task, spins),
     ],
 )
@@ -196,7 +291,8 @@ async def test_blocking_code_is_stopped(place, work):
     ) as runtime:
         outcome = await runtime.dispatch(TOOL, BAD)
         assert (outcome.allowed, kinds(outcome)) == (False, [("p", "timeout")])
-        assert ("blocked the event loop" in outcome.failures[0].detail) is (place is not plain)
+        on_a_thread = place in (plain, on_a_thread_of_trios)
+        assert ("blocked the event loop" in outcome.failures[0].detail) is not on_a_thread
         await comes_to_rest(ticks)
         assert len(ticks) < 500 and (await runtime.dispatch(TOOL, GOOD)).allowed
 
@@ -361,9 +457,13 @@ def plugin(api):
     api.start_soon(stubborn)
 
     @api.on("before_tool_call", timeout_ms=600_000)
-    async def block(event):
-        print("blocking", flush=True)
-        time.sleep(600)
+    async def handler(event):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(block) if sys.argv[1] == "child" else await block()
+
+async def block():
+    print("blocking", flush=True)
+    time.sleep(600)
 
 async def stubborn():
     while True:
@@ -382,8 +482,9 @@ trio.run(main)
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, -signal.SIGINT), (signal.SIGTERM, 7)])
-def test_signals_reach_the_host_through_a_blocking_plugin(number, status):
-    with subprocess.Popen([sys.executable, "-c", HOST], stdout=subprocess.PIPE, text=True) as host:
+@pytest.mark.parametrize("task", ["handler", "child"])
+def test_signals_reach_the_host_through_a_blocking_plugin(number, status, task):
+    with subprocess.Popen([sys.executable, "-c", HOST, task], stdout=subprocess.PIPE, text=True) as host:
         try:
             assert host.stdout.readline() == "blocking\n"
             host.send_signal(number)

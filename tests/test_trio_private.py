@@ -60,7 +60,7 @@ async def test_an_evicted_task_is_gone_whatever_it_waited_for(wait):
 
     async with lock, trio.open_nursery() as nursery:
         task = await step_into(nursery, work)
-        Loop().evict(task)
+        Loop().evict(task, pytest.fail)
         assert not nursery.child_tasks
     if wait == "unabortable":
         trio.lowlevel.reschedule(task)

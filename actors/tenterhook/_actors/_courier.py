@@ -20,6 +20,7 @@ class Courier:
             self._idle.unpark_all()
         self._steps.append(step)
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> NoReturn:
         while True:
             await (trio.lowlevel.checkpoint() if self._steps else self._idle.park())

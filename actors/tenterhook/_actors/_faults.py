@@ -4,6 +4,8 @@ import signal
 import traceback
 from collections.abc import Iterator
 
+import trio
+
 from tenterhook_protocol._errors import LoadError, RequestError
 
 from ._interruption import Interrupted
@@ -38,12 +40,14 @@ def describe(error: BaseException, show_text: bool) -> tuple[str, tuple[str, ...
     return line, frames
 
 
-def from_signal_handler(error: BaseException) -> bool:
-    """Say whether one of the host's signal handlers raised `error`, in the midst of plugin code."""
-    if isinstance(error, Exception | Interrupted):
-        return False
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+def from_signal_handler(error: BaseException) -> Iterator[BaseException]:
+    """Yield the parts of `error` that the host's signal handlers raised, in the midst of plugin code."""
+    for leaf in _leaves(error):
+        if isinstance(leaf, Exception | Interrupted | trio.Cancelled):
+            continue
+        handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+        if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(leaf.__traceback__)):
+            yield leaf
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

@@ -10,6 +10,10 @@ class Interrupted(BaseException):
     """Raised in plugin code that runs on past its deadline."""
 
 
+def interrupt_thread(ident: int) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(Interrupted))
+
+
 class PluginThread(threading.Thread):
     """A daemon thread that can be interrupted, but never in `threading`'s own set-up or clean-up."""
 
@@ -24,8 +28,7 @@ class PluginThread(threading.Thread):
         with self._exposure:
             self._interrupted = True
             if self._exposed:
-                ident, error = ctypes.c_ulong(self.ident or 0), ctypes.py_object(Interrupted)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
+                interrupt_thread(self.ident or 0)
 
     def run(self) -> None:
         with suppress(Interrupted):

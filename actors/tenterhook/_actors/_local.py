@@ -6,7 +6,6 @@ plugin has room for another call. When the life ends, whatever has not stopped w
 """
 
 import inspect
-import math
 import os
 import secrets
 import threading
@@ -36,7 +35,7 @@ from ._process_group import ProcessGroup, open_process_group
 from ._runners import Runners
 from ._site import Site
 from ._threads import NoThread
-from ._trio_private import PARKED
+from ._trio_private import PARKED, Cancellation
 from ._watchdog import Tenant, calls_plugin_code
 from ._worker import ANSWERED, Worker
 
@@ -170,7 +169,7 @@ class LocalLife:
             return call.link.failure("unavailable", str(error))
         return call.link.failure("error", *self._describe(error))
 
-    def finish(self, worker: Worker, call: Call, reply: Reply, sound: bool) -> bool:
+    def finish(self, worker: Worker, call: Call, reply: Reply) -> bool:
         """Report the end of a call that waited, and say whether its worker should stay for another."""
         del self._busy[call]
         if worker.eviction:
@@ -180,20 +179,20 @@ class LocalLife:
         worker.waited = False
         # The chain goes on from here, on this worker's stack, so the worker is not idle until it returns.
         self._owner.finished(call, reply)
-        idle = len(self.idle)
-        if (
-            self._ended
-            or call.cancelled
-            or not sound
-            or idle >= min(_MAX_IDLE, self._concurrency - len(self._busy))
-        ):
+        room = min(_MAX_IDLE, self._concurrency - len(self._busy))
+        if self._ended or call.cancelled or len(self.idle) >= room:
             return False
         self.idle.append(worker)
         return True
 
-    def crash(self, culprit: str, error: BaseException) -> None:
-        detail, frames = self._describe(error)
-        self._crash(f"{culprit} {detail}", frames)
+    async def unwind(self, culprit: str, own_scope: Cancellation) -> None:
+        """Close the scopes that the current task has left open, before trio trips on them, and crash."""
+        self.site.loop.unwind(trio.lowlevel.current_task(), own_scope, self.site.watchdog.stop)
+        await trio.lowlevel.cancel_shielded_checkpoint()  # A life can't end during a call's first step.
+        self._crash(
+            f"{culprit} left a nursery or a cancel scope open; "
+            "put an async generator that holds one in `async with contextlib.aclosing(...)`"
+        )
 
     # For the plugin's `Api`.
 
@@ -270,15 +269,19 @@ class LocalLife:
     @trio.lowlevel.enable_ki_protection
     @calls_plugin_code
     async def _in_background(self, fn: Callable[..., object], args: tuple[object, ...]) -> None:
+        own_scope = self.site.loop.cancellation()
         try:
             await self._runners.adapt(fn)(*args)
         except BaseException as error:
-            if trio.current_effective_deadline() > -math.inf:  # Else the life is ending already.
-                self.crash("a background task", error)
+            if not own_scope.effectively_cancelled:  # Else the life is ending already.
+                detail, frames = self._describe(error)
+                self._crash(f"a background task {detail}", frames)
+        if self.site.loop.cancellation() is not own_scope:
+            await self.unwind("a background task", own_scope)
 
     def _describe(self, error: BaseException) -> tuple[str, tuple[str, ...]]:
-        if from_signal_handler(error):
-            self.site.escalate(error)
+        for signalled in from_signal_handler(error):
+            self.site.escalate(signalled)
         return describe(error, self._show_errors)
 
     def _evict(self, worker: Worker, call: Call) -> None:
@@ -292,7 +295,7 @@ class LocalLife:
     def _evict_task(self, task: trio.lowlevel.Task) -> None:
         if isinstance(worker := self.site.watchdog.tenants.pop(task, None), Worker) and worker.eviction:
             self.site.timer.discard(worker.eviction)
-        self.site.loop.evict(task)
+        self.site.loop.evict(task, self.site.watchdog.stop)
 
     def _crash(self, reason: str, frames: tuple[str, ...] = ()) -> None:
         if not self._ended:

@@ -106,8 +106,7 @@ class Threads:
 
     async def _stop(self, thread: _Thread) -> None:
         thread.inbox.put(None)
-        thread.interrupt()
-        self._site.watchdog.chase(thread)
+        self._site.watchdog.stop(thread)
         self._abandoned.append(thread)
         if not self._abandon:
             await wait_until(lambda: not thread.is_alive())

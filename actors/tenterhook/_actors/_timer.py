@@ -70,6 +70,7 @@ class Timer:
     def earliest(self) -> float:
         return min((next(iter(lane)).deadline for lane in self.lanes.values() if lane), default=inf)
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> NoReturn:
         while True:
             with trio.CancelScope(deadline=self.wake_at) as self._scope:

@@ -1,20 +1,26 @@
 """Every use of trio's private names. `tests/test_trio_private.py` fails plainly if trio changes them.
 
 They buy two things that trio's public API can't do: taking a task's step on another task's stack (asyncio's
-"eager start"), and ending a task that refuses to be cancelled.
+"eager start"), and ending a task that refuses to be cancelled, with all that it holds.
 """
 
 import ctypes
+import sys
+import traceback
 import types
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sized
 from contextvars import Context
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import outcome
 import trio
 from trio._core._run import GLOBAL_RUN_CONTEXT, CancelStatus, unrolled_run
+from trio._core._thread_cache import ThreadCache
 from trio._core._traps import CancelShieldedCheckpoint, WaitTaskRescheduled
 from trio.lowlevel import Abort, Task
+
+from ._interruption import interrupt_thread
 
 #: What a task yields to sleep, deaf to cancellation, until it is stepped or rescheduled.
 PARKED = WaitTaskRescheduled(lambda _: Abort.FAILED)
@@ -32,6 +38,29 @@ class Cancellation(Protocol):
     effectively_cancelled: bool
 
 
+class _Generators(WeakKeyDictionary[object, int | None]):
+    """In place of trio's set of live async generators: it also knows which task began each."""
+
+    def add(self, generator: object) -> None:
+        self[generator] = GLOBAL_RUN_CONTEXT.task._counter
+
+
+class TrioThread:
+    """A thread of trio's cache, for as long as it is in one call of `trio.to_thread.run_sync`."""
+
+    def __init__(self, ident: int, job: types.FrameType, worker: Any) -> None:
+        self._ident, self._job = ident, job
+        # Out of the host's cache, so that an exception that comes too late can't hit the host's next job.
+        worker._thread_cache = ThreadCache()
+
+    def is_alive(self) -> bool:
+        return self._job in _stack(sys._current_frames().get(self._ident))
+
+    def interrupt(self) -> None:
+        if self.is_alive():
+            interrupt_thread(self._ident)
+
+
 class Loop:
     """The current trio run. Only `running` and `interrupt_pending` may be called from other threads."""
 
@@ -39,12 +68,15 @@ class Loop:
         # A thread-local's own dict: faster than its attributes, and readable by the watchdog's thread.
         self.state = GLOBAL_RUN_CONTEXT.__dict__
         self._runner = GLOBAL_RUN_CONTEXT.runner
+        alive: Any = self._runner.asyncgens.alive
+        self._generators = alive if isinstance(alive, _Generators) else _Generators(dict.fromkeys(alive))
+        self._runner.asyncgens.alive = self._generators  # type: ignore[assignment]
 
     def spawn(self, nursery: trio.Nursery, fn: Callable[[], Any], name: str) -> Task:
         """Start a task and run it now, up to where it yields `PARKED`."""
         nursery.start_soon(fn, name=name)
         task = self._runner.runq.pop()
-        task._next_send_fn = None
+        task._next_send_fn, task.context = None, Context()  # It keeps none of its starter's variables alive.
         self.step(task, task.context, task.coro.send, None)
         return task
 
@@ -87,6 +119,11 @@ class Loop:
         status: Cancellation = self.state[CURRENT_TASK]._cancel_status
         return status
 
+    def inner_scopes(self) -> Sized:
+        """Return a live view of the cancel scopes that are open inside the current one."""
+        scopes: Sized = self.state[CURRENT_TASK]._cancel_status._children
+        return scopes
+
     def running(self) -> tuple[Task, int] | None:
         """Return the task that is taking a step, and a number that tells that step from its others."""
         task = self.state.get(CURRENT_TASK)
@@ -96,30 +133,63 @@ class Loop:
         """Say whether a Ctrl-C waits to be delivered."""
         return self._runner.ki_pending
 
-    def evict(self, task: Task) -> None:
-        """End `task` and its descendants, leaves first, without running any more of their code."""
+    def evict(self, task: Task, chase: Callable[[TrioThread], object]) -> None:
+        """End `task` and its descendants, leaves first, without running any more of their code.
+
+        `chase` is given each thread that one of them was waiting for.
+        """
+        if thread := _take_thread(task):
+            chase(thread)
         # Finalising a coroutine runs its `except` blocks, and one that swallows everything would spin for
-        # good, perhaps at interpreter exit. So it is never freed.
+        # good, perhaps at interpreter exit. So it is never freed, and trio must not close its generators.
         leak(task.coro)
+        for generator, starter in list(self._generators.items()):
+            if starter == task._counter:
+                del self._generators[generator]
         # A wake-up that is already on its way (from a thread, say) must find something to resume.
         task.coro = _sleep_for_good()  # type: ignore[assignment]
         task.coro.send(None)  # type: ignore[arg-type]
         if task._next_send_fn is not None:
             task._next_send_fn = task.coro.send
-        for nursery in task.child_nurseries:
-            for child in nursery.child_tasks:
-                self.evict(child)
-        task._child_nurseries.clear()
-
-        # Cancelling takes the task out of whatever it waits in, and its scopes out of trio's timers.
         assert task.parent_nursery is not None
-        status: CancelStatus | None = task._cancel_status
-        while status is not None and status is not task.parent_nursery._cancel_status:
-            status._scope.cancel()
-            status = status.parent
-        task._activate_cancel_status(task.parent_nursery._cancel_status)
+        self.unwind(task, task.parent_nursery._cancel_status, chase)
         self._runner.task_exited(task, outcome.Value(None))
         task._cancel_status = CancelStatus(scope=trio.CancelScope())
+
+    def unwind(self, task: Task, base: Any, chase: Callable[[TrioThread], object]) -> None:
+        """Evict the children of `task`, and take it out of every scope inside the cancellation `base`."""
+        for nursery in task.child_nurseries:
+            for child in nursery.child_tasks:
+                self.evict(child, chase)
+        task._child_nurseries.clear()
+        # Cancelling takes the task out of whatever it waits in, and its scopes out of trio's timers.
+        status: CancelStatus | None = task._cancel_status
+        while status is not None and status is not base:
+            status._scope.cancel()
+            status = status.parent
+        task._activate_cancel_status(base)
+
+
+def _take_thread(task: Task) -> TrioThread | None:
+    """Return the thread that `task` waits for, if any, and give back its share of the host's threads."""
+    for frame, _ in task.iter_await_frames():
+        if frame.f_code is trio.to_thread.run_sync.__code__ and "placeholder" in frame.f_locals:
+            break
+    else:
+        return None
+    names, limiter = frame.f_locals, trio.to_thread.current_default_thread_limiter()
+    if names["placeholder"] in limiter.statistics().borrowers:
+        limiter.release_on_behalf_of(names["placeholder"])
+    for ident, top in sys._current_frames().items():
+        stack = {each.f_code.co_qualname: each for each in _stack(top)}
+        job, work = stack.get("to_thread_run_sync.<locals>.worker_fn"), stack.get("WorkerThread._work")
+        if job and work and job.f_locals["task_register"] is names["task_register"]:
+            return TrioThread(ident, job, work.f_locals["self"])
+    return None
+
+
+def _stack(top: types.FrameType | None) -> list[types.FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(top)] if top else []
 
 
 def leak(value: object) -> None:

@@ -21,7 +21,7 @@ from ._call import Call
 from ._interruption import Interrupted, PluginThread
 from ._log import logger
 from ._timer import Timer
-from ._trio_private import RUN_LOOP, Loop
+from ._trio_private import RUN_LOOP, Loop, TrioThread
 
 F = TypeVar("F")
 
@@ -69,7 +69,7 @@ class Watchdog:
         self.hurried = False
         self._loop, self._timer, self._grace = loop, timer, grace
         self._clock = trio.lowlevel.current_clock()
-        self._chased: dict[PluginThread, float] = {}
+        self._chased: dict[PluginThread | TrioThread, float] = {}
         self._target: _Step | None = None
         self._previous_handler: Any = None
         self._can_signal = _SIGNAL is not None and threading.current_thread() is threading.main_thread()
@@ -79,9 +79,14 @@ class Watchdog:
             task = nursery.parent_task
         return tenant
 
-    def chase(self, thread: PluginThread) -> None:
+    def chase(self, thread: PluginThread | TrioThread) -> None:
         """Interrupt `thread` after each grace until it ends, in case it swallows the exception."""
         self._chased[thread] = time.monotonic()
+
+    def stop(self, thread: PluginThread | TrioThread) -> None:
+        """Interrupt `thread` now, and chase it."""
+        thread.interrupt()
+        self.chase(thread)
 
     @contextmanager
     def watching(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Generator
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -53,8 +54,6 @@ class Worker(Tenant):
         try:
             with self.scope:
                 await steps
-        except RuntimeError as error:  # A handler left a cancel scope or a nursery open.
-            life.crash("a handler", error)
         finally:
             life.site.watchdog.tenants.pop(self.task, None)
 
@@ -64,8 +63,11 @@ class Worker(Tenant):
     @calls_plugin_code
     @types.coroutine
     def _serve(self, life: LocalLife) -> Generator[object, Any, None]:
-        handlers, cancellation = life.handlers, life.site.loop.cancellation
-        own_scope = cancellation()
+        handlers, own_scope, left_open = (
+            life.handlers,
+            life.site.loop.cancellation(),
+            life.site.loop.inner_scopes(),
+        )
         signal: object = PARKED
         while (call := (yield signal)) is not None:
             self.call = call
@@ -88,9 +90,12 @@ class Worker(Tenant):
             except BaseException as error:
                 reply = life.fault(call, error)
             self.call = None
+            if left_open:
+                yield from life.unwind("a handler", own_scope).__await__()
             if self.waited:
-                if not life.finish(self, call, reply, cancellation() is own_scope):
+                if not life.finish(self, call, reply):
                     return
+                self.task.context = Context()
                 signal = PARKED
             elif reply is None and not call.interrupted:
                 signal = PARKED
