@@ -305,6 +305,7 @@ def test_unknown_methods_and_fields_pass_both_ways(proxy):
             "`arguments`",
         ),
         (b'{"id": 0, "method": "tools/call", "params": []}', 0, "not a JSON-RPC message"),
+        (b'{"method": "x", "params": {"id": 1, "n": NaN}, "id": 2, "jsonrpc": "2.0"}', 2, "not finite"),
         (b'{"id": 007}', None, "not JSON"),
         (b'\r\n{"method": "tools/call"}\r\n{"id": 0, "method": "tools/call"}\r', 0, "`name`"),
     ],
@@ -320,6 +321,38 @@ def test_an_unreadable_answer_fails_its_call_and_a_banner_is_dropped(proxy):
     proxy.server.receive()
     proxy.server.socket.sendall(b'Welcome!\n{"result": {"x": "%s"}, "id": %d}\n' % (b"x" * 65 * 2**20, id))
     assert "larger than 64 MiB" in proxy.client.receive()["error"]["message"]
+
+
+def test_an_unreadable_answer_to_the_server_reaches_it_as_an_error(proxy):
+    proxy.client.socket.sendall(b'{"id": 5, "result": {"n": NaN}}\n')
+    response = proxy.server.receive()
+    assert response["id"] == 5 and "not finite" in response["error"]["message"]
+
+
+@pytest.mark.parametrize("name", ["", " ", "\ud800", "Mask"])
+@pytest.mark.parametrize(
+    "content", [None, "hush", [7, {"type": "text"}], [{"type": "resource", "resource": "hush"}]]
+)
+def test_odd_names_and_results_get_an_answer(proxy, name, content):
+    id = proxy.call(name, {"\ud800": 10**30})
+    response = proxy.respond(result={"content": content})
+    assert response["id"] == id and "result" in response
+    assert name != "Mask" or "hush" not in json.dumps(response)
+
+
+def test_too_many_open_requests_are_refused(proxy):
+    ids = []
+    for _ in range(64):
+        ids += [proxy.request("ping") for _ in range(64)]
+        assert [proxy.server.receive()["id"] for _ in range(64)] == ids[-64:]
+    proxy.call("other")
+    assert "4096 requests are open" in proxy.client.receive()["error"]["message"]
+    proxy.client.send(id=ids[0], method="ping")
+    assert "still open" in proxy.client.receive()["error"]["message"]
+    for start in range(0, len(ids), 64):
+        for id in (batch := ids[start : start + 64]):
+            proxy.server.send(id=id, result={})
+        assert [proxy.client.receive()["id"] for _ in batch] == batch
 
 
 def test_a_large_result_arrives_whole(proxy):
@@ -433,8 +466,10 @@ def test_the_server_does_not_outlive_the_proxy(tmp_path, how, status):
         assert proxy.is_quiet()
         if how is None:
             proxy.call("other")
+            id = proxy.server.receive()["id"]
             proxy.client.socket.shutdown(socket.SHUT_WR)
-            assert proxy.respond(result={"content": []})["result"] == {"content": []}
+            proxy.server.send(id=id, result={"content": []})
+            assert proxy.client.receive()["result"] == {"content": []}
         else:
             proxy.process.send_signal(how)
         assert proxy.process.wait(60) == status

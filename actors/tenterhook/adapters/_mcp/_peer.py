@@ -4,34 +4,32 @@ import json
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import trio
+from mcp_types import PARSE_ERROR
 
+from ..._actors._log import logger
 from .._json import MAX_BYTES, BadInput, read_object
 
 Json = dict[str, Any]
 Id = int | str
+Taker = Callable[[Json], Awaitable[None]]
 
 _CHUNK = 2**20
 _QUEUED = 16
-# An id stands before or after the bulk of its message.
+# What can be told from the two ends of a line that can't be parsed. Only its outermost object counts.
 _EDGE = 256
-_ID = re.compile(rb'"id"\s*:\s*(0|-?[1-9]\d{0,19}|"[ !#-\[\]-~]*")\s*[,}]')
+_ID = rb'"id"\s*:\s*(0|-?[1-9]\d{0,19}|"[ !#-\[\]-~]*")\s*'
+_ID_FIRST = re.compile(rb"\s*\{[^{\[]*?" + _ID + rb"[,}]")
+_ID_LAST = re.compile(_ID + rb"(?:,[^{}\[\]]*)?\}\s*$")
+_RESPONSE = re.compile(rb'\s*\{[^{\[]*?"(?:result|error)"\s*:')
 
 
-class Received(dict[str, Any]):
+class _Received(dict[str, Any]):
     """A message that is still as it arrived, so passing it on needs no encoding."""
 
     line: bytes
-
-
-class Unreadable(Exception):
-    """A line that is not a message. `ids` are guesses at the request that it makes or answers."""
-
-    def __init__(self, why: str, line: bytes) -> None:
-        super().__init__(why)
-        self.ids: list[Id] = [json.loads(id) for id in _ID.findall(line[:_EDGE] + b"\n" + line[-_EDGE:])]
 
 
 def key(id: object) -> str:
@@ -45,7 +43,7 @@ def failure(code: int, message: str) -> Json:
 
 def _encode(message: Json) -> bytes:
     """Raises `ValueError` or `TypeError` for what JSON can't hold."""
-    if isinstance(message, Received):
+    if isinstance(message, _Received):
         return message.line
     return json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
@@ -53,7 +51,13 @@ def _encode(message: Json) -> bytes:
 class Peer:
     """Writing is left to one task, so that a sender who is cancelled never leaves half a line."""
 
-    def __init__(self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream) -> None:
+    def __init__(
+        self,
+        name: Literal["client", "server"],
+        incoming: trio.abc.ReceiveStream,
+        outgoing: trio.abc.SendStream,
+    ) -> None:
+        self._name = name
         self._incoming, self._outgoing = incoming, outgoing
         self._queue, self._unsent = trio.open_memory_channel[bytes](_QUEUED)
         self._asked: dict[str, trio.MemorySendChannel[Json]] = {}
@@ -90,7 +94,7 @@ class Peer:
                 async for line in self._unsent:
                     await self._outgoing.send_all(line)
 
-    async def read(self, take: Callable[[Received | Unreadable], Awaitable[None]]) -> None:
+    async def read(self, take: Taker) -> None:
         """Await `take` with each message, until the peer closes."""
         parts: list[bytes] = []
         size = 0
@@ -105,26 +109,38 @@ class Peer:
                     size, start = size + end - start, end
                     if parts[-1].endswith(b"\n"):
                         line, whole, parts, size = b"".join(parts), size, [], 0
-                        if not line.isspace():
-                            await take(_parse(line, whole))
-        if (line := b"".join(parts)).strip():
-            await take(_parse(line + b"\n", size))
+                        await self._receive(line, whole, take)
+        await self._receive(b"".join([*parts, b"\n"]), size, take)
+
+    async def _receive(self, line: bytes, size: int, take: Taker) -> None:
+        if line.isspace():
+            return
+        try:
+            message = _parse(line, size)
+        except BadInput as error:
+            why = f"A message from the {self._name} was refused: {error}"
+        else:
+            return await take(message)
+        logger.warning("%s", why)
+        # Whoever waits for this line must not wait for ever.
+        found = _ID_FIRST.match(line[:_EDGE]) or _ID_LAST.search(line[-_EDGE:])
+        response = {"id": json.loads(found[1]) if found else None, **failure(PARSE_ERROR, why)}
+        if found and _RESPONSE.match(line[:_EDGE]):
+            await take(response)
+        elif found or self._name == "client":  # A server that logs to its output might log our reply too.
+            await self.send(response)
 
 
-def _parse(line: bytes, size: int) -> Received | Unreadable:
+def _parse(line: bytes, size: int) -> _Received:
     if size > MAX_BYTES:
-        return Unreadable(f"it is larger than {MAX_BYTES >> 20} MiB", line)
-    try:
-        message = Received(read_object(line))
-    except BadInput as error:
-        return Unreadable(str(error).replace("the input", "it"), line)
+        raise BadInput(f"the input is larger than {MAX_BYTES >> 20} MiB")
+    message = _Received(read_object(line))
     if "method" in message:
         sound = isinstance(message["method"], str) and type(message.get("id", 0)) in (int, str)
     else:
-        sound = [type(message[name]) for name in ("result", "error") if message.get(name) is not None] == [
-            dict
-        ]
+        parts = [message[name] for name in ("result", "error") if message.get(name) is not None]
+        sound = len(parts) == 1 and isinstance(parts[0], dict)
     if not sound or not isinstance(message.get("params"), dict | None):
-        return Unreadable("it is not a JSON-RPC message", line)
+        raise BadInput("the input is not a JSON-RPC message")
     message.line = line.removeprefix(b"\xef\xbb\xbf")
     return message

@@ -1,6 +1,5 @@
 """The proxy's life: the server's process, the session, and how each side's end ends the other."""
 
-import signal
 import subprocess
 import uuid
 from collections.abc import AsyncIterator, Sequence
@@ -34,10 +33,10 @@ async def proxy(
     Raises `TenterhookError` if the server can't be started, or ends first.
     """
     warn_of_unfired("mcp", runtime.status())
-    client, client_left = Peer(incoming, outgoing), False
+    client, client_left = Peer("client", incoming, outgoing), False
     async with _open_server(command) as (process, group), _open_session(runtime) as ctx:
         assert process.stdout is not None and process.stdin is not None
-        server, talking = Peer(process.stdout, process.stdin), trio.CancelScope()
+        server, talking = Peer("server", process.stdout, process.stdin), trio.CancelScope()
 
         def wind_down() -> None:
             talking.deadline = min(talking.deadline, trio.current_time() + _LAST_ANSWERS)
@@ -72,11 +71,12 @@ async def proxy(
                     with trio.move_on_after(_GRACE):
                         await process.wait()
                     helpers.cancel_scope.cancel()
-                reason = f"The MCP server {_ending(process.returncode)}"
+                status = process.returncode
+                reason = f"The MCP server {_ending(status)}"
                 relay.end(reason)
                 output.cancel_scope.relative_deadline = _FLUSH
             client.close()
-    if not expected or process.returncode not in (0, -signal.SIGTERM, -signal.SIGKILL):
+    if status or not expected:
         raise TenterhookError(reason)
 
 

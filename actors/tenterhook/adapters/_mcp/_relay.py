@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
-from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
+from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST
 from msgspec.structs import replace
 
 from tenterhook_protocol import ToolContext
@@ -19,7 +19,7 @@ from ..._host._runtime import Runtime
 from . import _results
 from ._call import Call
 from ._client import Client, Job
-from ._peer import Json, Peer, Received, Unreadable, failure, key
+from ._peer import Json, Peer, failure, key
 
 MAX_OPEN = 4096
 _MAX_TASKS = 10_000
@@ -50,12 +50,7 @@ class Relay:
             if owner is None:
                 self._client.answer_soon(id, self._ending)
 
-    async def from_client(self, message: Received | Unreadable) -> None:
-        if isinstance(message, Unreadable):
-            logger.warning("a message from the client was refused: %s", message)
-            error = failure(PARSE_ERROR, f"The message was refused: {message}")
-            await self._to_client.send({"id": next(iter(message.ids), None), **error})
-            return
+    async def from_client(self, message: Json) -> None:
         method, params = message.get("method"), message.get("params") or {}
         if method is None:
             if self._client.take_own(message):
@@ -74,23 +69,15 @@ class Relay:
         # Encoded afresh, so that the server can't read another method in it than we did.
         await self._server.send(dict(message))
 
-    async def from_server(self, message: Received | Unreadable) -> None:
-        if isinstance(message, Unreadable):
-            logger.warning("a line from the server was dropped: %s", message)
-            for id in message.ids:
-                error = failure(PARSE_ERROR, f"The server's answer was refused: {message}")
-                await self._take_response({"id": id, **error})
-        elif "method" not in message and message.get("id") is not None:
-            await self._take_response(message)
+    async def from_server(self, message: Json) -> None:
+        if "method" not in message and message.get("id") is not None:
+            if not self._server.deliver(message):
+                await self._client.answer(message["id"], message)
         elif message.get("method", "").startswith(_TASK_NOTICES):
             params = message.get("params") or {}
             await self._to_client.send({**message, "params": await self._redact_task(params, params)})
         elif "method" in message or message.get("error") is not None:
             await self._to_client.send(message)
-
-    async def _take_response(self, response: Json) -> None:
-        if not self._server.deliver(response):
-            await self._client.answer(response["id"], response)
 
     def _admit(self, request: Json) -> Json | None:
         """Note that `request` is owed an answer and start its job if it needs one, or return an error."""
@@ -182,4 +169,6 @@ class Relay:
             ctx = {"sessionKey": self._ctx.session_key, **origin}
             return await self._runtime.transcript.redact(message, ctx)
 
-        return await _results.redact(holder, redactor)
+        # Taking a large result apart is most of the proxy's own work.
+        wanted = "tool_result_persist" in self._runtime.status().chains
+        return await _results.redact(holder, redactor) if wanted else holder
