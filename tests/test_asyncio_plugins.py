@@ -46,7 +46,24 @@ async def blocks(ticks):
     ticks.append(1)
 
 
-@pytest.mark.parametrize(("work", "restarts"), [(waits, 0), (swallows, 1), (blocks, 1)])
+async def in_a_task(ticks):
+    async def grandchild():
+        for _ in range(1000):
+            await waits(ticks)
+
+    async def child():
+        await asyncio.shield(grandchild())
+
+    await asyncio.wait([asyncio.create_task(child())])
+
+
+async def on_a_thread(ticks):
+    await asyncio.to_thread(lambda: [ticks.append(time.sleep(0.02)) for _ in range(1000)])
+
+
+@pytest.mark.parametrize(
+    ("work", "restarts"), [(waits, 0), (swallows, 1), (blocks, 1), (in_a_task, 0), (on_a_thread, 0)]
+)
 async def test_it_is_stopped_at_its_deadline(work, restarts):
     ticks = []
 
@@ -72,3 +89,25 @@ async def test_its_exceptions_fail_one_call(error):
     async with th.open_runtime(plugins=plugins, limits=QUICK) as runtime:
         assert kinds(await runtime.dispatch(TOOL, BAD)) == [("p", "error")]
         assert (await runtime.dispatch(TOOL, GOOD)).allowed
+
+
+async def test_tasks_and_threads_of_a_call_that_was_answered_go_on():
+    done, tasks = [], []
+
+    async def later():
+        with pytest.raises(ZeroDivisionError):
+            await asyncio.to_thread(divmod, 1, 0)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.to_thread(lambda: done.append(time.sleep(0.4))), 0.2)
+        done.append(await asyncio.to_thread(lambda: threading.current_thread().daemon))
+
+    async def handler(event):
+        if event.tool_name == "bad":
+            await asyncio.sleep(60)
+        tasks.append(asyncio.create_task(later()))
+
+    plugin = th.plugin("p", asyncio=True)(lambda api: api.on(TOOL, handler, timeout_ms=300))
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        assert (await runtime.dispatch(TOOL, GOOD)).allowed
+        assert kinds(await runtime.dispatch(TOOL, BAD)) == [("p", "timeout")]
+        await eventually(lambda: set(done) == {None, True})

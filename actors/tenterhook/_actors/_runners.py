@@ -1,6 +1,7 @@
 """Where each kind of function of a plugin runs: on trio's loop, on its threads, or on its asyncio loop."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from ._foreign import Job
 from ._handler import is_async
 from ._plugin import Plugin
 from ._site import Site
-from ._threads import Plain, Threads
+from ._threads import Plain, Strays, Threads
 from ._watchdog import calls_plugin_code
 
 if TYPE_CHECKING:
@@ -20,11 +21,13 @@ class Runners:
     def __init__(self, site: Site, plugin: Plugin, concurrency: int | None, *, abandon: bool) -> None:
         self._site, self._plugin = site, plugin
         self._asyncio: AsyncioLoop | None = None
-        # Apart, so that slow observers and background work leave threads for the calls that the host awaits.
-        threads = partial(Threads, site, plugin.id, abandon=abandon)
-        self._asked = threads(concurrency or site.limits.threads)
-        self._told = threads(concurrency or site.limits.threads)
-        self._background = threads(site.limits.threads)
+        self._strays = Strays(site)
+        threads = partial(Threads, plugin.id, strays=self._strays, abandon=abandon)
+        # A pool for each hook, and another for its emitted events. So slow observers leave threads for the
+        # calls that the host awaits, and handlers that dispatch can't hold all that the inner calls need.
+        self._pools: dict[tuple[str, bool] | None, Threads] = defaultdict(
+            partial(threads, concurrency or site.limits.threads), {None: threads(site.limits.threads)}
+        )
 
     def adapt(self, fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
         """Return `fn` as an async function for trio's loop."""
@@ -39,18 +42,18 @@ class Runners:
         if self._asyncio is None:
             from ._asyncio_loop import AsyncioLoop
 
-            self._asyncio = AsyncioLoop(self._site, self._plugin.id)
+            self._asyncio = AsyncioLoop(self._site, self._plugin.id, self._strays)
         return await self._asyncio.run(Job(self._site.current_call()), fn, *args)
 
     def close(self) -> None:
-        for threads in (self._asked, self._told, self._background):
+        for threads in self._pools.values():
             threads.close()
         if self._asyncio:
             self._asyncio.close()
 
     async def _on_thread(self, fn: Plain, *args: object) -> Any:
         call = self._site.current_call()
-        threads = self._background if call is None else self._asked if call.sender else self._told
+        threads = self._pools[(call.link.hook.name, call.sender is None) if call else None]
         result = await threads.run(Job(call), fn, args)
         # A lambda or a decorator around an `async def` looks like a plain function until it is called.
         if result is not None and inspect.isawaitable(result):

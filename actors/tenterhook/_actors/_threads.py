@@ -62,14 +62,31 @@ class _Thread(PluginThread):
         return True
 
 
+class Strays:
+    """A plugin's threads that were told to stop, and have not yet."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._threads: set[PluginThread] = set()
+
+    def add(self, thread: PluginThread) -> None:
+        self._site.watchdog.stop(thread)
+        self._threads.add(thread)
+
+    def check(self) -> None:
+        """Raise `NoThread` if there are too many to start another."""
+        self._threads -= {thread for thread in self._threads.copy() if not thread.is_alive()}
+        if len(self._threads) >= self._site.limits.stuck_threads:
+            raise NoThread(f"{len(self._threads)} of its threads are stuck in calls that timed out")
+
+
 class Threads:
     """At most `size` threads at work. With `abandon`, a cancelled call does not wait for its thread."""
 
-    def __init__(self, site: Site, plugin: str, size: int, *, abandon: bool) -> None:
-        self._site, self._plugin, self._abandon = site, plugin, abandon
+    def __init__(self, plugin: str, size: int, strays: Strays, *, abandon: bool) -> None:
+        self._plugin, self._strays, self._abandon = plugin, strays, abandon
         self._turns = trio.Semaphore(size)
         self._idle: list[_Thread] = []
-        self._abandoned: list[_Thread] = []
         self._closed = False
 
     async def run(self, job: Job, fn: Plain, args: tuple[object, ...]) -> Any:
@@ -99,14 +116,11 @@ class Threads:
             self._idle.pop().inbox.put(None)
 
     def _start(self) -> _Thread:
-        self._abandoned = [thread for thread in self._abandoned if thread.is_alive()]
-        if len(self._abandoned) >= self._site.limits.stuck_threads:
-            raise NoThread(f"{len(self._abandoned)} of its threads are stuck in calls that timed out")
+        self._strays.check()
         return _Thread(self._plugin)
 
     async def _stop(self, thread: _Thread) -> None:
         thread.inbox.put(None)
-        self._site.watchdog.stop(thread)
-        self._abandoned.append(thread)
+        self._strays.add(thread)
         if not self._abandon:
             await wait_until(lambda: not thread.is_alive())
