@@ -64,6 +64,38 @@ async def test_a_handler_never_waits_for_a_turn_that_it_holds(concurrency, failu
         assert (inner, trio.current_time()) == (failures, 0)
 
 
+async def test_handlers_never_wait_for_turns_that_they_hold_together(autojump_clock):
+    inner = []
+
+    @th.plugin("p")
+    def plugin(api):
+        api.on("message_sending", answers(None))
+
+        @api.on(TOOL)
+        async def handler(event):
+            await trio.sleep(1)
+            inner.append(kinds(await api.dispatch("message_sending", MESSAGE)))
+
+    async with th.open_runtime(plugins=[plugin], config=entries(p={"concurrency": 2})) as runtime:
+        async with trio.open_nursery() as nursery:
+            for _ in range(2):
+                nursery.start_soon(runtime.dispatch, TOOL, GOOD)
+        assert (inner, trio.current_time()) == ([[("p", "unavailable")], []], 1)
+
+
+async def test_plain_handlers_that_dispatch_leave_threads_for_the_inner_calls():
+    @th.plugin("p")
+    def plugin(api):
+        api.on("message_sending", lambda event: {"content": "inner"})
+        api.on(
+            TOOL,
+            lambda _: {"params": {"said": api.wait(api.dispatch("message_sending", MESSAGE)).result.content}},
+        )
+
+    async with th.open_runtime(plugins=[plugin], limits=th.Limits(threads=1)) as runtime:
+        assert (await runtime.dispatch(TOOL, GOOD)).result.params == {"said": "inner"}
+
+
 async def test_an_observer_does_not_hear_its_own_echo(autojump_clock):
     async def echo(event):
         runtime.emit("agent_end", END)

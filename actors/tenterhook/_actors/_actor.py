@@ -265,9 +265,9 @@ class Actor:
         own = [caller for caller in call.callers if caller.link.plugin == self.id]
         if any(caller.link.hook is link.hook and caller.link.index == link.index for caller in own):
             return link.failure("unavailable", "a cycle: this handler led to its own call")
-        if call.sender and sum(caller in self.mailbox.running for caller in own) >= self.mailbox.concurrency:
+        if call.sender and self.mailbox.would_deadlock(call):
             return link.failure(
-                "unavailable", "a cycle: the calls that led to this one hold all of its turns"
+                "unavailable", "a cycle: all of its turns are held by calls that wait for one"
             )
         return None
 

@@ -22,6 +22,8 @@ class Mailbox:
         self._limits = limits
         self._asked: OrderedDict[Call, int] = OrderedDict()
         self._told: OrderedDict[Call, int] = OrderedDict()
+        #: Those of `_asked` that handlers made.
+        self._nested: set[Call] = set()
         self._arrivals = itertools.count()
         self._told_running = self._told_bytes = 0
 
@@ -35,7 +37,15 @@ class Mailbox:
             count < self._limits.emit_count and self._told_bytes + size <= self._limits.emit_bytes
         )
 
+    def would_deadlock(self, call: Call) -> bool:
+        """Say whether every turn is held by a call that waits for this one, or for one queued here."""
+        if len(self.running) < self.concurrency or self.running.keys().isdisjoint(call.callers):
+            return False
+        return self.running.keys() <= {caller for each in (call, *self._nested) for caller in each.callers}
+
     def put(self, call: Call) -> None:
+        if call.callers and call.sender:
+            self._nested.add(call)
         (self._asked if call.sender else self._told)[call] = next(self._arrivals)
         self._told_bytes += call.size
         self.waiting += 1
@@ -51,6 +61,7 @@ class Mailbox:
         if not queue:
             return None
         call, _ = queue.popitem(last=False)
+        self._nested.discard(call)
         self.waiting -= 1
         self.running[call] = None
         return call
@@ -63,6 +74,7 @@ class Mailbox:
             self._told_running -= call.sender is None
             return True
         del (self._asked if call.sender else self._told)[call]
+        self._nested.discard(call)
         self.waiting -= 1
         return False
 
