@@ -320,6 +320,15 @@ async def test_an_innocent_handler_is_not_charged_for_a_blocker(blocker, caplog)
     assert 0 < len(ticks) < 45 and "plugin 'hog' is blocking the event loop; await instead" in caplog.text
 
 
+async def test_a_short_stall_is_not_blamed_for_a_timeout():
+    async def handler(event):
+        time.sleep(0.12)
+        await trio.sleep_forever()
+
+    async with th.open_runtime(plugins=[on(TOOL, handler, timeout_ms=1500)]) as runtime:
+        assert (await runtime.dispatch(TOOL, BAD)).failures[0].detail == "no answer within 1500 ms"
+
+
 async def test_a_background_task_cannot_hold_the_loop_for_good():
     ticks = []
 

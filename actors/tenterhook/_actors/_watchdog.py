@@ -127,9 +127,11 @@ class Watchdog:
             if now - began > _STALL:
                 # One more tick, for the part of the stall that the next sample will miss.
                 stalled = (now - began + _TICK) * getattr(self._clock, "rate", 1)
-                self.lost, counted = self.lost + stalled - counted, stalled
                 if call is not None:
-                    call.blocked = True
+                    call.lost += stalled - counted  # It gets back no time that it spent itself.
+                    # An import or a garbage collection is not why a call with a long budget timed out.
+                    call.blocked |= stalled > call.link.budget / 2
+                self.lost, counted = self.lost + stalled - counted, stalled
             if tenant and tenant.plugin and now > since and self._makes_late(tenant, call, now - since):
                 self._target = step
                 if _SIGNAL and self._can_signal:
