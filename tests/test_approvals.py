@@ -500,3 +500,27 @@ async def test_a_turn_that_is_stopped_while_its_guards_think_runs_nothing(reply,
     ):
         run = await turn.call_tool("t", {}, echo, approver=answering("allow-once"))
     assert run.reason.endswith("cancelled (run aborted)")
+
+
+@both_isolations
+async def test_a_host_that_only_dispatches_reports_the_answer_itself(isolation):
+    async with open_scripted({"t": asks()}, {"t": asks()}, isolation=isolation) as runtime:
+        outcome = await runtime.dispatch("before_tool_call", {"toolName": "t", "params": {}})
+        with pytest.raises(th.ApprovalError, match="allow-once"):
+            await runtime.approvals.report(outcome, "yes")
+        await runtime.approvals.report(outcome, "allow-once")
+        await runtime.approvals.report(outcome, "deny")
+    assert heard() == [("first", "allow-once"), ("second", "allow-once")]
+
+
+async def test_wildcards_and_a_hosts_mistakes_answer_nothing(state):
+    async with open_scripted({"t": asks()}, state=state) as runtime, background(runtime.check_tool, "t", {}):
+        approvals = runtime.approvals
+        (request,) = await pending(runtime)
+        for id in ("%", "_", "\\", "\0", "plugin:%", "a" * 100_000, None):
+            with pytest.raises(th.HostError, match=r"unknown or expired|must be a string"):
+                await approvals.resolve(id, "allow-once")
+        for authorized in (1, "no-plugin-rights"):
+            with pytest.raises(th.HostError, match="authorized"):
+                await approvals.command(f"/approve {request.id} allow", sender="eve", authorized=authorized)
+        assert await approvals.pending() == [request]

@@ -2,12 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import trio
 from msgspec import UNSET, UnsetType
 
-from tenterhook_protocol import Approval, ApprovalDecision, HostError, InvalidMessage
+from tenterhook_protocol import (
+    Approval,
+    ApprovalDecision,
+    ApprovalResolution,
+    HostError,
+    InvalidMessage,
+    Outcome,
+)
 from tenterhook_protocol._approvals import (
     DECISIONS,
     KINDS,
@@ -23,10 +30,12 @@ from .._actors._log import logger
 from .._state import StateError, Store
 from .._state import _approvals as stored
 from ._asking import Approver, Asker
+from ._reading import ContextLike
 from ._tool_params import Snapshot
-from ._tools import ContextLike, tool_context
+from ._tools import tool_context
 
 _RETRY_S = 1.0
+_RESOLUTIONS = get_args(ApprovalResolution)
 
 
 class Approvals:
@@ -73,7 +82,7 @@ class Approvals:
         """
         if decision not in DECISIONS:
             raise ApprovalError(f"a decision is one of {', '.join(DECISIONS)}")
-        return await self._answer(id, decision, KINDS)
+        return await self._answer(_text(id, "id"), decision, KINDS)
 
     async def command(
         self,
@@ -88,13 +97,15 @@ class Approvals:
         ignored, with an empty reply, unless the host vouches for them: `authorized` is True, or lists the
         kinds of request that they may answer.
         """
+        if isinstance(authorized, str) or not isinstance(authorized, bool | Collection | UnsetType | None):
+            raise HostError("`authorized` is True, False, or a list of the kinds that the sender may answer")
         # Not None for "left out": a message whose sender is unknown must not pass for the host's.
         if authorized is True or (authorized is UNSET and sender is UNSET):
             kinds = KINDS
         else:
             kinds = tuple(kind for kind in KINDS if kind in (authorized or ()))
         try:
-            parsed = parse_approve(text)
+            parsed = parse_approve(_text(text, "text"))
         except InvalidMessage as error:
             return str(error) if kinds else ""
         if parsed is None:
@@ -133,16 +144,31 @@ class Approvals:
         )
         return ToolVerdict(allowed=True, params=snapshot.restore(snapshot.copy)) if verdict else verdict
 
+    async def report(self, outcome: Outcome, resolution: ApprovalResolution) -> None:
+        """Tell `on_resolution` how the requests ended that a bare `dispatch` left to the host.
+
+        Each request hears only the first report. `check_tool` and `call_tool` make their own.
+        """
+        if resolution not in _RESOLUTIONS:
+            raise ApprovalError(f"a resolution is one of {', '.join(_RESOLUTIONS)}")
+        self._asker.report(outcome, resolution)
+
     async def remembered(self, session_key: str | None = None) -> list[ApprovalRequest]:
         """Return the requests whose `allow-always` still stands, in one session or in all."""
         return await self._store.read(partial(stored.remembered, session_key=session_key))
 
     async def revoke(self, id: str) -> bool:
         """Forget the `allow-always` given to the request with this id, and say whether there was one."""
-        return await self._store.write(partial(stored.revoke, id=id))
+        return await self._store.write(partial(stored.revoke, id=_text(id, "id")))
 
     async def _answer(self, prefix: str, decision: ApprovalDecision, kinds: Collection[str]) -> str:
         answer = partial(stored.answer, prefix=prefix.strip().lower(), decision=decision, kinds=kinds)
         id = await self._store.write(answer)
         logger.info("approval %s: %s", id, decision)
         return id
+
+
+def _text(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise HostError(f"`{name}` must be a string, not {type(value).__name__}")
+    return value

@@ -14,7 +14,14 @@ from typing import Any
 import attrs
 import trio
 
-from tenterhook_protocol import Approval, ApprovalDecision, ApprovalResolution, InvalidMessage, ToolContext
+from tenterhook_protocol import (
+    Approval,
+    ApprovalDecision,
+    ApprovalResolution,
+    InvalidMessage,
+    Outcome,
+    ToolContext,
+)
 from tenterhook_protocol._approvals import (
     ApprovalError,
     ApprovalRequest,
@@ -25,6 +32,7 @@ from tenterhook_protocol._approvals import (
 
 from .._actors._dispatcher import Dispatcher
 from .._actors._faults import describe
+from .._actors._life import resolution_token
 from .._actors._log import logger
 from .._state import StateError, Store, Tx, Watch
 from .._state import _approvals as stored
@@ -234,6 +242,11 @@ class Asker:
                 del self._calls[call]
                 call.ended.set()
         return ToolVerdict(allowed=True) if call.refusal is None else call.refusal
+
+    def report(self, outcome: Outcome, resolution: ApprovalResolution) -> None:
+        """Tell the plugins that asked, in a dispatch whose requests never came here, how that ended."""
+        for opinion in outcome.opinions:
+            self._dispatcher.call_back(opinion.plugin, resolution_token(opinion.result), resolution)
 
     def abort(self, session_key: str | None, run_id: str | None) -> None:
         """Refuse the calls of one run that are waiting."""

@@ -107,7 +107,9 @@ def answer(tx: Tx, prefix: str, decision: ApprovalResolution, kinds: Container[s
     # Answered requests count too, or a repeated answer would fall on the next request with that prefix.
     live = f"SELECT id, owner, offered, resolution FROM approvals WHERE ({_OPEN} OR resolved_ms > ?)"
     times = tx.now, tx.now - _REPEATS_MS
-    rows = tx.all(f"{live} AND id = ?", *times, prefix) or tx.all(live, *times)
+    rows = tx.all(f"{live} AND id = ?", *times, prefix)
+    # LIKE only spares `_names` most of the rows, so a wildcard in the prefix does no harm.
+    rows = rows or tx.all(f"{live} AND id LIKE ?", *times, f"%{prefix[:64]}%")
     alive = cache(tx.alive)
     named = [row for row in rows if _names(prefix, row[0], kinds) and (row[3] or alive(row[1]))]
     if len(named) != 1:
