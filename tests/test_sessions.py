@@ -63,10 +63,7 @@ async def test_kept_sessions_outlive_their_process_and_other_hosts(state):
         async with open_recorded(seen, state, keep_sessions=keep) as runtime:
             await runtime.start_session("s")
     async with open_recorded(seen, state, keep_sessions=True) as runtime:
-        await runtime.sessions.save_turn("s", b"paused")
-        assert await runtime.sessions.load_turn("s") == b"paused"
         await runtime.end_session("s", "reset")
-        assert await runtime.sessions.load_turn("s") is None
     assert story(seen) == [("s", "start"), ("s", "reset")]
 
 

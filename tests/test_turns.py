@@ -516,6 +516,66 @@ async def test_a_new_turn_ends_the_one_that_was_left_paused():
     assert ends[0]["runId"] == left.ctx.run_id
 
 
+@pytest.mark.parametrize("reason", ["new", "reset", "deleted"])
+async def test_clearing_a_session_ends_its_paused_turn(reason):
+    async with scene() as stage:
+        async with stage.runtime.turn("hi", SESSION) as turn:
+            await turn.pause()
+        await stage.notes()
+        await stage.runtime.end_session("s", reason)
+        assert not await stage.runtime.abandon_turn("s")
+        notes = await stage.notes()
+    assert [(hook, event.get("error")) for hook, event in notes] == [
+        ("agent_end", "abandoned"),
+        ("session_end", None),
+    ]
+
+
+async def test_a_paused_turn_ends_once_whoever_gets_there_first(state):
+    async def paused():
+        async with runtime.turn("hi", SESSION) as turn:
+            await turn.pause()
+        return turn.ctx.run_id
+
+    async with scene(state=state) as stage:
+        runtime = stage.runtime
+        runs = [await paused()]
+        async with trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(runtime.abandon_turn, "s")
+
+        runs.append(await paused())
+        async with runtime.resume_turn(SESSION), runtime.resume_turn(SESSION):
+            pass
+
+        runs.append(await paused())
+        async with runtime.resume_turn(SESSION) as overtaken:
+            runs.append(await paused())
+            async with overtaken.model_call():
+                pass
+            await overtaken.pause()
+        async with runtime.resume_turn(SESSION) as turn:
+            assert turn.ctx.run_id == runs[-1]
+
+        async with runtime.turn("hi", SESSION) as displacing:
+            runs += [await paused(), displacing.ctx.run_id]
+            await displacing.pause()
+
+        async with runtime.turn("hi", SESSION) as homeless:
+            await runtime.end_session("s", "deleted")
+            await homeless.pause()
+        assert [end["runId"] for end in await stage.seen("agent_end")] == [*runs, homeless.ctx.run_id]
+
+
+async def test_a_new_turn_takes_the_place_of_a_paused_one_though_nobody_observes():
+    async with th.open_runtime() as runtime:
+        async with runtime.turn("hi", SESSION) as stale:
+            await stale.pause()
+        await prompt_of_next_turn(runtime)
+        async with runtime.resume_turn(SESSION) as turn:
+            assert turn.ctx.run_id != stale.ctx.run_id
+
+
 async def test_a_turn_is_still_guarded_while_its_state_is_out_of_reach(caplog):
     async with scene(state="folder/state.db") as stage:
         Path("folder").write_text("in the way")

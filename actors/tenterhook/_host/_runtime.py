@@ -88,7 +88,7 @@ class Runtime:
         self.cron = self._scheduler.client
 
         self.transcript = Transcript(dispatcher, self.sessions)
-        turns = Turns(dispatcher, self.sessions, tools, self.transcript)
+        turns = Turns(dispatcher, store, self.sessions, tools, self.transcript)
         self.turn = turns.turn
         self.resume_turn = turns.resume_turn
         self.abandon_turn = turns.abandon_turn

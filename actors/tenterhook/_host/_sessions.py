@@ -16,6 +16,7 @@ from ._cleanup import clean_up
 from ._errands import Errands
 from ._extensions import Extensions, Session
 from ._injections import Injections, Lease
+from ._run import Run, take
 from ._run_context import RunContexts
 
 _MAX_PAGE = 1000
@@ -116,11 +117,12 @@ class Sessions:
             raise HostError(f"bad event for session_end: {error}") from None
         cleanup = _CLEARS.get(reason)
 
-        def end_stored(tx: Tx) -> _sessions.Ended | None:
+        def end_stored(tx: Tx) -> tuple[_sessions.Ended | None, Run | None]:
+            paused = take(tx, key) if cleanup else None
             ended = _sessions.end(tx, key, clear=cleanup is not None, delete=cleanup == "delete")
             if reason not in _KEEPS_GRANTS:
                 _approvals.forget_session(tx, key)
-            return ended
+            return ended, paused
 
         async def end() -> bool:
             # A host that only checks tools has grants under keys that it never started.
@@ -128,7 +130,9 @@ class Sessions:
                 lambda tx: _sessions.find(tx, key) or _approvals.has_session(tx, key)
             ):
                 return False
-            ended = await self._store.write(end_stored)
+            ended, paused = await self._store.write(end_stored)
+            if paused:
+                paused.abandon(self._dispatcher)
             if ended:
                 self._dispatcher.emit("session_end", *end_of(ended, event))
             if cleanup:
@@ -181,12 +185,9 @@ class Sessions:
         """Refuse further run context for `run_id`, and drop what there is after 5 seconds."""
         self._runs.end(run_id)
 
-    async def save_turn(self, key: str, data: bytes | None) -> None:
-        """Keep a paused turn with its session, for another process to go on with. None removes it."""
-        await self._store.write(lambda tx: _sessions.save_turn(tx, key, data))
-
     async def load_turn(self, key: str) -> bytes | None:
-        """Return what `save_turn` kept."""
+        """Return the session's paused turn, as it is stored."""
+        _check_key(key)
         return await self._store.read(lambda tx: _sessions.load_turn(tx, key))
 
 

@@ -18,7 +18,7 @@ from tenterhook_protocol import (
 
 from .._actors._dispatcher import Dispatcher
 from ._reading import explain, read, wire
-from ._turn import now_ms
+from ._run import now_ms
 from ._turn_context import new_run_id
 
 Ending = Literal["ok", "error", "timeout", "killed", "reset", "deleted"]

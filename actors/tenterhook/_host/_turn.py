@@ -1,16 +1,15 @@
 """A turn from the host's side: its model calls, tools, writes and final answer.
 
-Invariants: `agent_end` is emitted in `_close` and nowhere else, before anything there can be cancelled.
+Invariants: `agent_end` is emitted in `_close`, before anything there can be cancelled, unless the turn was
+paused and someone else has ended it.
 A turn that is not allowed holds neither the prompt nor the reason for its block.
 """
 
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Literal
 
 import attrs
-import msgspec
 from msgspec.structs import replace
 
 from tenterhook_protocol import (
@@ -23,7 +22,6 @@ from tenterhook_protocol import (
     ReplyPayload,
     TenterhookError,
     ToolContext,
-    ToolRequester,
 )
 from tenterhook_protocol._approvals import ToolRun, ToolVerdict
 from tenterhook_protocol._wire import pack
@@ -32,10 +30,8 @@ from .._actors._dispatcher import Dispatcher
 from ._asking import Approver
 from ._injections import Lease
 from ._model_call import ModelCall
-from ._prompt import Additions
 from ._reading import explain, read, wire
-from ._revisions import Revisions
-from ._sessions import Sessions
+from ._run import PausedRuns, Run, now_ms
 from ._tools import Tools
 from ._transcript import Transcript, without_details
 from ._turn_opening import Request
@@ -43,34 +39,12 @@ from ._turn_opening import Request
 Keeper = Callable[[AgentMessage], Awaitable[object]]
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 @attrs.frozen
 class Services:
     dispatcher: Dispatcher
-    sessions: Sessions
+    paused: PausedRuns
     tools: Tools
     transcript: Transcript
-
-
-class Run(msgspec.Struct):
-    """The part of a turn that outlasts a pause. It holds nothing that the user or the model wrote."""
-
-    ctx: AgentContext
-    requester: ToolRequester | None = None
-    started_ms: int = msgspec.field(default_factory=now_ms)
-    additions: Additions = Additions()
-    revisions: Revisions = msgspec.field(default_factory=Revisions)
-    model_calls: int = 0
-    usage: dict[str, int] = {}
-    announced: bool = False
-
-    def end(self, dispatcher: Dispatcher, messages: list[Any], error: str | None) -> None:
-        duration = max(0, now_ms() - self.started_ms)
-        event = {"messages": messages, "success": error is None, "error": error, "durationMs": duration}
-        dispatcher.emit("agent_end", event, self.ctx)
 
 
 class Turn:
@@ -298,7 +272,7 @@ class Turn:
         """Store the turn with its session, so that leaving the block does not end it.
 
         `runtime.resume_turn` goes on with it, in any process. Its injections count as delivered. A turn
-        that is not allowed, or was aborted, ends all the same.
+        that is not allowed, was aborted, or whose session has been deleted, ends all the same.
         """
         if not self.allowed or self._aborted is not None or self._state == "paused":
             return
@@ -307,8 +281,9 @@ class Turn:
             raise HostError("only a turn whose context has a session can pause")
         self._announce()
         if (data := pack(self._run)) != self._saved:
-            self._saved = data  # First, because a write that is cancelled may still commit.
-            await self._services.sessions.save_turn(key, data)
+            if not await self._services.paused.save(key, self._run, again=self._saved is not None):
+                return
+            self._saved = data
         self._state = "paused"
 
     async def _begin(self, verdict: Outcome | None) -> None:
@@ -348,7 +323,10 @@ class Turn:
                 self._announce()
             elif error is not None:
                 await self.abort(error)
-            self._run.end(self._dispatcher, self.messages, error)
+            if self._saved is None or await self._services.paused.claim(
+                self.ctx.session_key or "", self.ctx.run_id
+            ):
+                self._run.end(self._dispatcher, self.messages, error)
             if self._run.announced and self._dispatcher.handles("llm_output"):
                 self._dispatcher.emit("llm_output", self._output(), self.ctx)
         if self._lease:

@@ -12,22 +12,23 @@ from tenterhook_protocol._wire import unpacker
 
 from .._actors._dispatcher import Dispatcher
 from .._actors._log import logger
-from .._state import StateError
+from .._state import StateError, Store
 from ._reading import ContextLike, read
+from ._run import PausedRuns, Run
 from ._sessions import Sessions
 from ._tools import Tools
 from ._transcript import Transcript, without_details
-from ._turn import Keeper, Run, Services, Turn
+from ._turn import Keeper, Services, Turn
 from ._turn_context import fill
 from ._turn_opening import Opening, Request
 
 
 class Turns:
     def __init__(
-        self, dispatcher: Dispatcher, sessions: Sessions, tools: Tools, transcript: Transcript
+        self, dispatcher: Dispatcher, store: Store, sessions: Sessions, tools: Tools, transcript: Transcript
     ) -> None:
         self._dispatcher, self._sessions = dispatcher, sessions
-        self._services = Services(dispatcher, sessions, tools, transcript)
+        self._services = Services(dispatcher, PausedRuns(dispatcher, store), tools, transcript)
 
     @asynccontextmanager
     async def turn(
@@ -77,7 +78,7 @@ class Turns:
         context = _context(ctx, provider, model)
         try:
             context = await self._in_session(context)
-            if context.session_key and self._dispatcher.handles("agent_end"):
+            if context.session_key:
                 await self.abandon_turn(context.session_key)
         except StateError as error:
             # The guards need no state, and the next turn starts the session.
@@ -120,14 +121,9 @@ class Turns:
 
     async def abandon_turn(self, session_key: str) -> bool:
         """End a session's paused turn as a failure, and return whether it had one."""
-        saved = await self._sessions.load_turn(session_key)
-        if saved is None:
-            return False
-        run: Run = unpacker(Run)(saved)
-        with trio.CancelScope(shield=True):  # The store bounds its own waits.
-            await self._sessions.save_turn(session_key, None)
-        run.end(self._dispatcher, [], "abandoned")
-        return True
+        # A read first, because nearly every turn asks, and must write nothing.
+        paused = await self._sessions.load_turn(session_key) is not None
+        return paused and await self._services.paused.abandon(session_key)
 
     async def _in_session(self, ctx: AgentContext) -> AgentContext:
         if not ctx.session_key:
@@ -147,18 +143,7 @@ class Turns:
             raise
         finally:
             self._sessions.end_run(run_id)
-            try:
-                await turn._close(exception)
-            finally:
-                if turn._saved is not None and turn._state == "ended":
-                    await self._forget(turn.ctx.session_key or "")
-
-    async def _forget(self, key: str) -> None:
-        try:
-            with trio.CancelScope(shield=True):
-                await self._sessions.save_turn(key, None)
-        except StateError as error:
-            logger.warning("a turn that has ended is still stored as paused: %s", error)
+            await turn._close(exception)
 
 
 def _listed(items: object) -> object:

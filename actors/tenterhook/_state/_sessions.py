@@ -125,11 +125,13 @@ def forget_plugin(tx: Tx, plugin: str) -> None:
             tx.run(f"DELETE FROM {table.name} WHERE plugin = ?", plugin)
 
 
-def save_turn(tx: Tx, key: str, data: bytes | None) -> None:
-    lock(tx, key)
+def save_turn(tx: Tx, key: str, data: bytes) -> bool:
+    """Store a paused turn, if its session exists. The caller holds the lock, and has dropped any other."""
+    return find(tx, key) is not None and tx.run("INSERT INTO paused_turns VALUES (?, ?)", key, data) > 0
+
+
+def drop_turn(tx: Tx, key: str) -> None:
     tx.run("DELETE FROM paused_turns WHERE session_key = ?", key)
-    if data is not None and find(tx, key):
-        tx.run("INSERT INTO paused_turns VALUES (?, ?)", key, data)
 
 
 def load_turn(tx: Tx, key: str) -> bytes | None:
