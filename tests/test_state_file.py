@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -151,3 +152,17 @@ async def test_a_backup_can_be_restored_and_a_stray_file_harms_nothing():
         await runtime.start_session("t")
         assert [row.key for row in await runtime.sessions.list()] == ["s", "t"]
     assert query(FILE, "PRAGMA journal_mode") == [("wal",)]
+
+
+@pytest.mark.parametrize("state", [":memory:", None])
+async def test_a_loop_that_was_held_up_is_not_taken_for_a_slow_store(state):
+    async def hold_up():
+        for _ in range(3):
+            time.sleep(0.15)
+            await trio.lowlevel.checkpoint()
+
+    async with th.open_runtime(state=state, limits=th.Limits(state=0.1)) as runtime:
+        await runtime.start_session("s")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(hold_up)
+            assert all([await runtime.sessions.get("s") for _ in range(3)])

@@ -173,6 +173,7 @@ class Store(ABC):
         self._readers = trio.CapacityLimiter(threads)
         self._writers = trio.CapacityLimiter(threads)
         self._last_commit = {True: 0.0, False: 0.0}
+        self._failing = {True: False, False: False}
         self._watches: dict[str, set[Watch]] = {}
         self._unsettled: set[trio.Event] = set()
         self._closed = False
@@ -267,12 +268,16 @@ class Store(ABC):
 
         def transact() -> T:
             self._check_open()
-            # A queue that moves is a busy store, not a failed one, so the wait counts from the last commit.
-            patience = max(asked, self._last_commit[write]) + self._timeout - time.monotonic()
-            if patience <= 0:
+            # Time spent in a queue that moves, or on a loop that was held up, is not the store's failure.
+            waited = time.monotonic() - max(asked, self._last_commit[write]) if self._failing[write] else 0
+            if waited >= self._timeout:
                 raise self._too_slow()
-            result = self._transact(body, write, patience)
-            self._last_commit[write] = time.monotonic()
+            try:
+                result = self._transact(body, write, self._timeout - waited)
+            except StateError:
+                self._failing[write] = True
+                raise
+            self._failing[write], self._last_commit[write] = False, time.monotonic()
             return result
 
         try:
