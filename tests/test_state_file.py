@@ -1,5 +1,6 @@
 """The SQLite file: when it is made, when it is refused, and a disk that is full or locked."""
 
+import math
 import resource
 import sqlite3
 import stat
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import trio
+import trio.testing
 from puppet import Refused, call, config, enqueue, recorder, take
 from stores import query
 
@@ -166,3 +168,31 @@ async def test_a_loop_that_was_held_up_is_not_taken_for_a_slow_store(state):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(hold_up)
             assert all([await runtime.sessions.get("s") for _ in range(3)])
+
+
+async def test_the_file_keeps_time_by_a_virtual_clock(autojump_clock):
+    runs = []
+
+    async def run_job(job):
+        runs.append(round(trio.current_time()))
+
+    async with th.open_runtime(cron=run_job) as runtime:
+        await runtime.cron.add(schedule={"kind": "every", "everyMs": 3_600_000})
+        await trio.sleep(3700)
+    async with th.open_runtime(cron=run_job):
+        await trio.sleep(3700)
+    assert runs == [3600, 7200]
+
+
+async def test_runtimes_on_one_virtual_clock_hear_each_other_without_polling(autojump_clock):
+    async def approve(request):
+        await trio.sleep(7)
+        await other.approvals.resolve(request.id, "allow-once")
+
+    async with th.open_runtime() as one, th.open_runtime() as other, trio.open_nursery() as nursery:
+        nursery.start_soon(other.approvals.watch, approve)
+        assert await one.approvals.ask({"title": "Run it?", "description": "It may bite."}, {})
+        assert trio.current_time() == 7
+        await trio.testing.wait_all_tasks_blocked()
+        assert trio.lowlevel.current_statistics().seconds_to_next_deadline == math.inf
+        nursery.cancel_scope.cancel()

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import attrs
 import trio
 
 from . import _schema
-from ._store import Cursor, StateError, StateRefused, Store, T, Table, Tx, finish_on_thread
+from ._store import Cursor, StateError, StateRefused, Store, T, Table, Tx, Watch, finish_on_thread
 
 _SIGNALS = Table("signals", "number INTEGER PRIMARY KEY, topic TEXT NOT NULL, owner TEXT NOT NULL")
 _SIGNALS_KEPT = 1000
@@ -24,6 +25,26 @@ _POLL_S = 0.1
 
 # Keeps one thread from connecting to a new file that another has created but not yet closed.
 _creating = threading.Lock()
+
+
+@attrs.frozen
+class _Simulation:
+    """What the stores that run on trio's clock share, for the length of one `trio.run`."""
+
+    epoch: float = attrs.Factory(lambda: time.time() - trio.current_time())
+    #: By file. Polling for signals would spin a virtual clock, which other processes can't follow anyway.
+    watches: dict[Path, dict[str, set[Watch]]] = attrs.Factory(dict)
+
+    def now(self) -> float:
+        return self.epoch + trio.current_time()
+
+
+_simulations: trio.lowlevel.RunVar[_Simulation | None] = trio.lowlevel.RunVar("tenterhook simulation", None)
+
+
+def _simulation() -> _Simulation:
+    _simulations.set(simulation := _simulations.get() or _Simulation())
+    return simulation
 
 
 class _Tx(Tx):
@@ -87,7 +108,7 @@ class MemoryStore(Store):
 
     def __init__(self, nursery: trio.Nursery, *, timeout: float) -> None:
         super().__init__("memory", nursery, timeout=timeout, threads=1)
-        self._epoch = time.time() - trio.current_time()
+        self._clock = _simulation().now
         self._db: sqlite3.Connection | None = None
 
     async def check(self) -> None:
@@ -104,7 +125,7 @@ class MemoryStore(Store):
             return fn(self._begin(self._db))
 
     def _begin(self, db: sqlite3.Connection) -> Tx:
-        return _Tx(db, self.owner, lambda owner: False, lambda: self._epoch + trio.current_time())
+        return _Tx(db, self.owner, lambda owner: False, self._clock)
 
     async def _disconnect(self) -> None:
         if self._db is not None:
@@ -129,10 +150,12 @@ class FileStore(Store):
         self._used = self._polling = False
         # While a thread works, a virtual clock jumps to the next deadline, which is often the caller's.
         self._threaded = not hasattr(trio.lowlevel.current_clock(), "autojump_threshold")
+        self._clock = time.time if self._threaded else _simulation().now
+        if not self._threaded:
+            self._watches = _simulation().watches.setdefault(self._path, {})
 
     async def read(self, fn: Callable[[Tx], T]) -> T:
-        if self._threaded:  # Another runtime may make the file. But polling would spin a virtual clock.
-            self._start_polling()
+        self._start_polling()  # Even without a file, which another runtime may make.
         return await (super().read(fn) if self._exists() else self._nothing.read(fn))
 
     async def check(self) -> None:
@@ -152,7 +175,7 @@ class FileStore(Store):
         return self._found
 
     def _start_polling(self) -> None:
-        if not self._polling and not self._closed:
+        if self._threaded and not self._polling and not self._closed:
             self._polling = True
             self._nursery.start_soon(self._poll)
 
@@ -193,7 +216,7 @@ class FileStore(Store):
         )
 
     def _begin(self, db: sqlite3.Connection) -> Tx:
-        return _Tx(db, self.owner, lambda owner: _is_locked(self._lock_of(owner)), time.time)
+        return _Tx(db, self.owner, lambda owner: _is_locked(self._lock_of(owner)), self._clock)
 
     def _lock_of(self, owner: str) -> Path:
         return self._owners / f"{owner}.lock"
