@@ -155,6 +155,21 @@ async def test_a_plugin_can_produce_the_replies(isolation):
         assert (sent, inbound.processed.outcome) == ([], "skipped")
 
 
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+async def test_a_plugin_that_runs_its_own_agent_goes_through_the_transcripts_hooks(isolation):
+    clean = {"role": "user", "content": "clean"}
+    async with scene(isolation) as stage:
+        for answer, write, said, stored in [
+            ("run", {"message": clean}, "clean", clean),
+            ("run", {"block": True}, "dropped", None),
+            ("run and decline", None, "raw", None),
+        ]:
+            stage.script(reply_dispatch=answer, second={"before_message_write": write})
+            sent, runs = Box(), Box()
+            inbound = await stage.runtime.messages.receive(HELLO, sent, on_agent_run_start=runs)
+            assert (runs, texts(sent), inbound.user_message) == (["own-run"], [said], stored)
+
+
 async def test_a_plugin_in_audit_mode_sends_nothing():
     async with scene(mode="audit") as stage:
         stage.script(reply_dispatch="reply")

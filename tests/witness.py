@@ -38,6 +38,12 @@ def setup(api):
                 await ctx.record_processed("completed" if sent else "skipped")
                 await ctx.mark_idle("done")
                 return {"handled": True, "queuedFinal": sent}
+            if answer in ("run", "run and decline"):
+                await ctx.on_agent_run_start("own-run")
+                await ctx.user_turn_transcript_recorder.persist_approved()
+                kept = await ctx.prepare_assistant_transcript_message({"role": "assistant", "content": "raw"})
+                await ctx.dispatcher.send_final_reply(kept["content"] if kept else "dropped")
+                return {"handled": answer == "run"}
             if answer == "inject":
                 for placement in ("prepend_context", "append_context"):
                     text = f"injected {placement}"

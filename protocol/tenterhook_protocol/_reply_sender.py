@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from ._message import Context, Message
-from ._shapes import ReplyPayload
+from ._shapes import AgentMessage, ReplyPayload
 
 ReplyKind = Literal["tool", "block", "final"]
 PayloadLike = str | ReplyPayload | Mapping[str, Any]
@@ -33,6 +33,15 @@ class ReplySignal(Message):
     started: bool = False
     processed: Processed | None = None
     idle: str | None = None
+    run_started: str | None = None
+    keep_user_message: bool = False
+
+
+class PrepareMessage(Message):
+    """A handler's request for what to store in place of a message of its own."""
+
+    token: str
+    message: AgentMessage
 
 
 class ReplyContext(Context):
@@ -53,6 +62,21 @@ class ReplyContext(Context):
         """Tell the host that a reply is on its way, so that it can show typing."""
         await self._ask("reply.signal", ReplySignal(token=self.reply_token, started=True))
 
+    async def on_agent_run_start(self, run_id: str) -> None:
+        """Tell the host that the plugin has started an agent's run of its own, to answer the message."""
+        await self._ask("reply.signal", ReplySignal(token=self.reply_token, run_started=run_id))
+
+    @property
+    def user_turn_transcript_recorder(self) -> "UserTurnRecorder":
+        """Puts the user's message in the host's transcript, which a claimed message does not reach."""
+        return UserTurnRecorder(self)
+
+    async def prepare_assistant_transcript_message(self, message: AgentMessage) -> AgentMessage | None:
+        """Return what the transcript's hooks and masking make of `message`, or None if they drop it."""
+        request = PrepareMessage(token=self.reply_token, message=message)
+        prepared: AgentMessage | None = await self._ask("reply.prepare", request, AgentMessage | None)
+        return prepared
+
     async def record_processed(
         self,
         outcome: Literal["completed", "skipped", "error"],
@@ -68,10 +92,21 @@ class ReplyContext(Context):
         """Tell the host that the session has nothing more to do."""
         await self._ask("reply.signal", ReplySignal(token=self.reply_token, idle=reason))
 
-    async def _ask(self, method: str, request: Message) -> bool:
+    async def _ask(self, method: str, request: Message, reply: Any = bool) -> Any:
         host = self._link()
         host.assert_active()
-        return await host.ask(method, request, bool)
+        return await host.ask(method, request, reply)
+
+
+class UserTurnRecorder:
+    """A handler's say over the user's message."""
+
+    def __init__(self, ctx: ReplyContext) -> None:
+        self._ctx = ctx
+
+    async def persist_approved(self) -> None:
+        """Have the host store the user's message, if this handler goes on to claim it."""
+        await self._ctx._ask("reply.signal", ReplySignal(token=self._ctx.reply_token, keep_user_message=True))
 
 
 class ReplySender:
@@ -93,6 +128,5 @@ class ReplySender:
         return await self._send("final", payload)
 
     async def _send(self, kind: ReplyKind, payload: Any) -> bool:
-        return await self._ctx._ask(
-            "reply.send", SendReply(token=self._ctx.reply_token, kind=kind, payload=payload)
-        )
+        request = SendReply(token=self._ctx.reply_token, kind=kind, payload=payload)
+        return bool(await self._ctx._ask("reply.send", request))

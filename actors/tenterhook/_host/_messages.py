@@ -5,10 +5,12 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal
 
+import attrs
 from msgspec.structs import replace
 
 from tenterhook_protocol import (
     AgentContext,
+    AgentMessage,
     Binding,
     ChannelPairingRequestedEvent,
     Delivery,
@@ -20,16 +22,18 @@ from tenterhook_protocol import (
     RequestError,
     UsageState,
 )
-from tenterhook_protocol._reply_sender import PayloadLike, ReplyKind, ReplySignal, SendReply
+from tenterhook_protocol._reply_sender import PayloadLike, PrepareMessage, ReplyKind, ReplySignal, SendReply
 
 from .._actors._dispatcher import Dispatcher
 from . import _outbound
 from ._outbound import Address, Deliver, message_context
 from ._reading import ContextLike, read, respell, wire
+from ._transcript import Transcript, user_message
 from ._turn_context import fill
 
 Claim = Literal["handled", "declined", "error", "missing_plugin", "no_handler"]
 Signal = Callable[[], Awaitable[object]]
+RunSignal = Callable[[str], Awaitable[object]]
 
 _NOTICES: dict[Claim, str] = {
     "declined": "Plugin {!r} owns this conversation, and did not take this message.",
@@ -40,13 +44,22 @@ _NOTICES: dict[Claim, str] = {
 _NOTICES_REMEMBERED = 10_000
 
 
+@attrs.define
+class _Offer:
+    """A message that is with the `reply_dispatch` handlers."""
+
+    inbound: "Inbound"
+    on_reply_start: Signal | None
+    on_agent_run_start: RunSignal | None
+    #: The plugins that want the user's message stored.
+    keepers: set[str] = attrs.Factory(set)
+
+
 class Inbound:
     """A message that `runtime.messages.receive` took in. Unless it is `handled`, the agent should answer."""
 
-    def __init__(
-        self, dispatcher: Dispatcher, message: InboundMessage, deliver: Deliver, on_start: Signal | None
-    ) -> None:
-        self._dispatcher, self._deliver, self._on_start = dispatcher, deliver, on_start
+    def __init__(self, dispatcher: Dispatcher, message: InboundMessage, deliver: Deliver) -> None:
+        self._dispatcher, self._deliver = dispatcher, deliver
         #: The context for the turn that answers it, with the run id and trace that its hooks have seen.
         self.ctx = fill(
             AgentContext(
@@ -85,6 +98,8 @@ class Inbound:
         #: What a `reply_dispatch` handler passed to `record_processed` and to `mark_idle`.
         self.processed: Processed | None = None
         self.idle_reason: str | None = None
+        #: What to store for the user, if the `reply_dispatch` handler that claimed the message asked for it.
+        self.user_message: AgentMessage | None = None
 
     async def reply(
         self,
@@ -116,13 +131,16 @@ class Inbound:
 class Messages:
     """`runtime.messages`."""
 
-    def __init__(self, dispatcher: Dispatcher, shared_config: dict[str, Any] | None) -> None:
-        self._dispatcher = dispatcher
+    def __init__(
+        self, dispatcher: Dispatcher, transcript: Transcript, shared_config: dict[str, Any] | None
+    ) -> None:
+        self._dispatcher, self._transcript = dispatcher, transcript
         self._shared_config = shared_config or {}
-        self._answerable: dict[str, Inbound] = {}
+        self._answerable: dict[str, _Offer] = {}
         self._noticed: OrderedDict[tuple[object, ...], None] = OrderedDict()
         dispatcher.serve("reply.send", self._send_for_plugin)
         dispatcher.serve("reply.signal", self._signal_for_plugin)
+        dispatcher.serve("reply.prepare", self._prepare_for_plugin)
 
     async def receive(
         self,
@@ -131,15 +149,15 @@ class Messages:
         *,
         owner: str | Binding | Mapping[str, Any] | None = None,
         on_reply_start: Signal | None = None,
+        on_agent_run_start: RunSignal | None = None,
     ) -> Inbound:
         """Offer a message to the plugins, and send through `deliver` whatever they answer.
 
         `owner` is the plugin that has bound the conversation: its id, or the binding. Then no other plugin
-        may claim the message. `on_reply_start` is awaited if a plugin says that it has begun a reply.
+        may claim the message. `on_reply_start` is awaited if a plugin says that it has begun a reply, and
+        `on_agent_run_start` with the id of any run that it starts for that.
         """
-        inbound = Inbound(
-            self._dispatcher, read(message, InboundMessage, "inbound message"), deliver, on_reply_start
-        )
+        inbound = Inbound(self._dispatcher, read(message, InboundMessage, "inbound message"), deliver)
         if not isinstance(owner, str | None):
             owner = read(owner, Binding, "binding")
         # Each event and context takes the fields that it knows from this one record.
@@ -155,7 +173,7 @@ class Messages:
             if outcome.result is not None and outcome.result.text:
                 await inbound.reply(outcome.result.text)
         if not inbound.handled and self._dispatcher.handles("reply_dispatch"):
-            await self._offer_replying(inbound, fields)
+            await self._offer_replying(_Offer(inbound, on_reply_start, on_agent_run_start), fields)
         return inbound
 
     async def send(
@@ -230,8 +248,8 @@ class Messages:
             self._noticed.popitem(last=False)
         return news
 
-    async def _offer_replying(self, inbound: Inbound, fields: dict[str, Any]) -> None:
-        message, token = inbound.message, secrets.token_hex(16)
+    async def _offer_replying(self, offer: _Offer, fields: dict[str, Any]) -> None:
+        inbound, message, token = offer.inbound, offer.inbound.message, secrets.token_hex(16)
         defaults = {
             "inboundAudio": any(each.kind == "audio" for each in message.media or ()),
             "shouldRouteToOriginating": False,
@@ -242,30 +260,42 @@ class Messages:
             "originatingThreadId": message.thread_id,
             "originatingChatType": "group" if message.is_group else "direct",
         }
-        self._answerable[token] = inbound
+        self._answerable[token] = offer
         try:
             ctx = fields | {"cfg": self._shared_config, "replyToken": token}
-            await inbound._offer("reply_dispatch", defaults | fields | {"ctx": fields}, ctx)
+            outcome = await inbound._offer("reply_dispatch", defaults | fields | {"ctx": fields}, ctx)
         finally:
             del self._answerable[token]
+        # Only now: a message that is not claimed has `before_agent_run` still ahead of it.
+        if outcome.allowed and outcome.decided_by in offer.keepers:
+            inbound.user_message = await self._transcript.write(user_message(inbound.prompt), inbound.ctx)
 
     async def _send_for_plugin(self, plugin: str, request: SendReply) -> bool:
-        if (inbound := self._answered_by(plugin, request.token)) is None:
+        if (offer := self._answered_by(plugin, request.token)) is None:
             return False
         payload = _outbound.as_payload(request.payload)
         payload.pop("trustedLocalMedia", None)
-        return bool(await inbound.reply(payload, kind=request.kind))
+        return bool(await offer.inbound.reply(payload, kind=request.kind))
 
     async def _signal_for_plugin(self, plugin: str, request: ReplySignal) -> bool:
-        if (inbound := self._answered_by(plugin, request.token)) is None:
+        if (offer := self._answered_by(plugin, request.token)) is None:
             return False
+        inbound = offer.inbound
         inbound.processed = request.processed or inbound.processed
         inbound.idle_reason = request.idle or inbound.idle_reason
-        if request.started and inbound._on_start is not None:
-            await inbound._on_start()
+        if request.keep_user_message:
+            offer.keepers.add(plugin)
+        if request.started and offer.on_reply_start is not None:
+            await offer.on_reply_start()
+        if request.run_started is not None and offer.on_agent_run_start is not None:
+            await offer.on_agent_run_start(request.run_started)
         return True
 
-    def _answered_by(self, plugin: str, token: str) -> Inbound | None:
+    async def _prepare_for_plugin(self, plugin: str, request: PrepareMessage) -> AgentMessage | None:
+        offer = self._answered_by(plugin, request.token)
+        return None if offer is None else await self._transcript.write(request.message, offer.inbound.ctx)
+
+    def _answered_by(self, plugin: str, token: str) -> _Offer | None:
         """Return the message that `token` stands for, or None for a plugin that only audits."""
         if token not in self._answerable:
             raise RequestError("there is no message to answer: the host is not in `runtime.messages.receive`")

@@ -92,7 +92,7 @@ class Runtime:
         self.turn = turns.turn
         self.resume_turn = turns.resume_turn
         self.abandon_turn = turns.abandon_turn
-        self.messages = Messages(dispatcher, options.gateway.config)
+        self.messages = Messages(dispatcher, self.transcript, options.gateway.config)
         self.subagents = Subagents(dispatcher)
         self.installs = Installs(dispatcher)
         self.skills = Skills(dispatcher)

@@ -8,12 +8,17 @@ from tenterhook_protocol import AgentContext, AgentMessage, HostError, PersistCo
 from .._actors._dispatcher import Dispatcher
 from . import _details, _masking
 from ._reading import ContextLike, read
+from ._run import now_ms
 from ._sessions import Sessions
 
 Compactor = Callable[[list[Any]], Awaitable[Sequence[Any]]]
 
 # What pairs a result with its call. A transcript with an unanswered call can't be replayed.
 _PAIRING = ("role", "toolCallId", "toolName", "timestamp")
+
+
+def user_message(text: str) -> AgentMessage:
+    return {"role": "user", "content": [{"type": "text", "text": text}], "timestamp": now_ms()}
 
 
 def without_details(messages: Iterable[Any]) -> list[Any]:

@@ -33,7 +33,7 @@ from ._model_call import ModelCall
 from ._reading import explain, read, wire
 from ._run import PausedRuns, Run, now_ms
 from ._tools import Tools
-from ._transcript import Transcript, without_details
+from ._transcript import Transcript, user_message, without_details
 from ._turn_opening import Request
 
 Keeper = Callable[[AgentMessage], Awaitable[object]]
@@ -307,8 +307,7 @@ class Turn:
                     "beforeAgentRunBlocked": {"blockedBy": self.decided_by, "blockedAt": now_ms()}
                 },
             }
-        content = [{"type": "text", "text": text}]
-        self.user_message = {"role": "user", "content": content, "timestamp": now_ms(), **marks}
+        self.user_message = user_message(text) | marks
         if self._store is None:
             self.messages.append(self.user_message)
         else:
