@@ -12,7 +12,15 @@ from ._registration import Registration
 VERSION = 1
 
 
-class _Frame(msgspec.Struct, frozen=True, tag=str.lower, rename="camel", omit_defaults=True, gc=False):
+class _Frame(
+    msgspec.Struct,
+    frozen=True,
+    tag=str.lower,
+    rename="camel",
+    omit_defaults=True,
+    gc=False,
+    forbid_unknown_fields=True,  # Or a `done` with a misspelt `result` would be an allow.
+):
     pass
 
 

@@ -34,6 +34,11 @@ class Pipe:
         if len(self._unsent) == 1 and not self._write():
             self._writer.unpark()
 
+    @property
+    def backlog(self) -> int:
+        """How many frames the peer has yet to take."""
+        return len(self._unsent)
+
     async def keep_writing(self) -> NoReturn:
         while True:
             await (trio.lowlevel.wait_writable(self._socket) if self._unsent else self._writer.park())
@@ -69,7 +74,7 @@ class Pipe:
                 break
             try:
                 frame = self._decode(received[_HEADER:end])  # type: ignore[arg-type]
-            except (ValueError, TypeError, RecursionError) as error:
+            except Exception as error:
                 raise InvalidMessage(f"a frame can't be read ({type(error).__name__})") from None
             del received[:end]
             take(frame)

@@ -13,6 +13,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import msgspec
 import trio
@@ -20,6 +21,7 @@ import trio
 from tenterhook_protocol import _frames as frames
 from tenterhook_protocol._envelope import flatten
 from tenterhook_protocol._errors import ConfigError, InvalidMessage, LoadError, RequestError
+from tenterhook_protocol._hook import OPTIONS
 from tenterhook_protocol._replies import read_result
 from tenterhook_protocol._wire import unpack
 
@@ -33,6 +35,18 @@ from ._site import Site
 from ._timer import Alarm
 
 _BOOT = "import sys; sys.path[:0] = sys.argv[2:]; from tenterhook._actors._child import main; main()"
+
+MAX_REQUESTS = 16_384
+_MAX_BACKLOG = 4 * MAX_REQUESTS
+# More than a socket holds. What the child started may keep writing after it has gone.
+_LAST_READS = 64
+
+_RECORD_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("name", "msg", "levelname", "pathname", "filename", "module"), str),
+    **dict.fromkeys(("levelno", "lineno"), int),
+    "funcName": str | None,
+    "process": int | None,
+}
 
 
 class ProcessLife:
@@ -140,8 +154,9 @@ class ProcessLife:
     async def _await_exit(self, child: trio.Process) -> None:
         code = await child.wait()
         with suppress(InvalidMessage):
-            while self._pipe.receive_nowait(self._take):
-                pass
+            for _ in range(_LAST_READS):
+                if not self._pipe.receive_nowait(self._take):
+                    break
         how = (
             f"died of {signal.strsignal(-code)} (signal {-code})"
             if code < 0
@@ -161,8 +176,7 @@ class ProcessLife:
         elif isinstance(frame, frames.Heard):
             self._heard(frame.id)
         elif isinstance(frame, frames.Request):
-            self._requests[frame.id] = frame.call, trio.CancelScope()
-            self._nursery.start_soon(self._answer, frame, self._requests[frame.id][1])
+            self._requested(frame)
         elif isinstance(frame, frames.Withdraw):
             if request := self._requests.get(frame.id):
                 request[1].cancel()
@@ -177,6 +191,10 @@ class ProcessLife:
         try:
             if isinstance(frame, frames.Broken):
                 raise (ConfigError if frame.in_config else LoadError)(frame.reason, plugin=self._blueprint.id)
+            for each in frame.registrations:
+                hook = self._site.hooks.get(each.hook)
+                if hook and any(getattr(each, name) for name in OPTIONS if name not in hook.options):
+                    raise InvalidMessage(f"it registered for {hook.name} with another hook's option")
             self._owner.started(frame.name, frame.plugin_version, frame.registrations)
         except LoadError as error:
             self._refusal = error
@@ -200,7 +218,7 @@ class ProcessLife:
                 reply = read_result(link.hook, unpack(frame.result))
             except InvalidMessage as error:
                 reply = link.failure("invalid", str(error))
-            except (ValueError, TypeError, RecursionError):
+            except Exception:
                 reply = link.failure("invalid", "`result` can't be read")
         self._owner.finished(call, reply)
 
@@ -209,6 +227,17 @@ class ProcessLife:
         if not self._unheard and not self.responsive:
             self.responsive = True
             self._owner.resume()
+
+    def _requested(self, frame: frames.Request) -> None:
+        if frame.id in self._requests:
+            raise InvalidMessage("it used a request's id twice")
+        if self._pipe.backlog > _MAX_BACKLOG:
+            raise InvalidMessage("it does not read its answers")
+        if len(self._requests) >= MAX_REQUESTS:
+            self._pipe.send(frames.Answer(frame.id, error=f"{MAX_REQUESTS:,} requests are already waiting"))
+            return
+        self._requests[frame.id] = frame.call, trio.CancelScope()
+        self._nursery.start_soon(self._answer, frame, self._requests[frame.id][1])
 
     async def _answer(self, frame: frames.Request, scope: trio.CancelScope) -> None:
         call = self._calls.get(frame.call or 0)
@@ -222,7 +251,10 @@ class ProcessLife:
             except RequestError as error:
                 answer = frames.Answer(frame.id, error=str(error))
         self._requests.pop(frame.id, None)
-        self._pipe.send(answer)
+        try:
+            self._pipe.send(answer)
+        except InvalidMessage:
+            self._pipe.send(frames.Answer(frame.id, error="the answer is too large to send"))
 
     def _end(self, reason: str, where: tuple[str, ...] = ()) -> None:
         if self._ended:
@@ -244,8 +276,9 @@ def _log_levels() -> dict[str, int]:
 
 
 def _log(frame: frames.Log) -> None:
-    record = logging.makeLogRecord(frame.record)
-    if not isinstance(record.name, str) or not isinstance(record.levelno, int):
-        raise InvalidMessage("a log record has no name or level")
+    fields = {name: frame.record.get(name) for name in _RECORD_TYPES}
+    if not all(isinstance(fields[name], kind) for name, kind in _RECORD_TYPES.items()):
+        raise InvalidMessage("a log record is malformed")
+    record = logging.makeLogRecord(fields)
     if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
         logger.handle(record)

@@ -1,0 +1,167 @@
+"""Whatever a plugin's process sends, only that plugin suffers, and nothing but a true answer allows."""
+
+import logging
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+import trio
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from kit import GOOD, TOOL, answers, entries, kinds, on
+from msgspec.msgpack import Ext, encode
+
+import tenterhook as th
+from tenterhook_protocol.strategies import json_values
+
+# In place of an interpreter: it answers `start` with one file, and the first `invoke` with another.
+IMPOSTOR = """
+import socket, sys
+sock = socket.socket(fileno=int(sys.argv[5]))
+for name in ("ready", "reply"):
+    sock.recv(int.from_bytes(sock.recv(4, socket.MSG_WAITALL), "big"), socket.MSG_WAITALL)
+    sock.sendall(open(name, "rb").read())
+while sys.argv[0].endswith("lingers") and sock.recv(65536):
+    pass
+"""
+
+
+def frame(value):
+    body = value if isinstance(value, bytes) else encode(value)
+    return len(body).to_bytes(4) + body
+
+
+def ready(**registration):
+    registrations = [{"hook": TOOL, "timeoutMs": 20_000, **registration}]
+    return frame({"type": "ready", "name": "p", "pluginVersion": None, "registrations": registrations})
+
+
+def done(**fields):
+    return frame({"type": "done", "id": 1, **fields})
+
+
+def meet(reply, first=None, manner="exits"):
+    """Return the outcome of a call that gets `reply`, once another plugin has been seen to work."""
+    Path("ready").write_bytes(first or ready())
+    Path("reply").write_bytes(reply)
+    Path("p.py").touch()
+    python = Path(manner).absolute()
+    python.write_text(f"#!{sys.executable} -IS{IMPOSTOR}")
+    python.chmod(0o700)
+    config = entries(p={"path": "p.py", "isolation": "process", "python": str(python)})
+    other = on("message_sending", answers({"content": "fine"}), "other")
+
+    async def main():
+        async with th.open_runtime(plugins=[other], config=config, limits=th.Limits(grace=0.05)) as runtime:
+            outcome = await runtime.dispatch(TOOL, GOOD)
+            for hook in set(runtime.status().chains) - {TOOL, "message_sending"}:
+                await runtime.dispatch(hook, {"messages": [], "success": True})
+            sent = await runtime.dispatch("message_sending", {"to": "", "content": ""})
+            assert sent.result.content == "fine" and runtime.status().plugins["other"].restarts == 0
+            msgspec.json.encode(runtime.status())
+            return outcome
+
+    return trio.run(main)
+
+
+RECORD = dict.fromkeys(["name", "msg", "levelname", "pathname", "filename", "module"], "x")
+RECORD |= {"levelno": logging.ERROR, "lineno": 1}
+FAILURE = {"plugin": "other", "hook": "x", "kind": "error", "detail": "x"}
+WELL_FORMED = [
+    {"type": "done", "id": 1, "result": encode({"block": True})},
+    {"type": "done", "id": 1, "failure": FAILURE},
+    {"type": "heard", "id": 1},
+    {"type": "withdraw", "id": 1},
+    {"type": "request", "id": 1, "call": 1, "method": "dispatch", "body": encode({"hook": TOOL})},
+    {"type": "log", "record": RECORD},
+    {"type": "crashed", "reason": "x", "frames": []},
+    {"type": "broken", "reason": "x"},
+    {"type": "ready", "name": "p", "pluginVersion": None, "registrations": []},
+]
+values = json_values() | st.binary(max_size=8) | st.builds(Ext, st.integers(-1, 3), st.binary(max_size=12))
+
+
+@st.composite
+def spoiled(draw, value):
+    """`value` with one field, at any depth, changed or renamed."""
+    key = draw(st.sampled_from(sorted(value)))
+    if isinstance(value[key], dict) and draw(st.booleans()):
+        return value | {key: draw(spoiled(value[key]))}
+    if draw(st.booleans()):
+        return {(name + "s" if name == key else name): item for name, item in value.items()}
+    # Without these, a `done` would truly say that the handler had no objection.
+    return value | {key: draw(values.filter(lambda new: new not in (None, b"\xc0", b"\x80")))}
+
+
+well_formed = st.sampled_from(WELL_FORMED)
+wrong = well_formed.flatmap(spoiled) | well_formed | values
+
+
+def test_the_impostor_can_allow():
+    assert meet(done()).allowed and meet(done(result=encode({"block": False}))).allowed
+
+
+@settings(max_examples=25)
+@given(st.binary(max_size=40) | st.binary(max_size=40).map(frame))
+@example(done()[:-1])
+def test_no_bytes_allow(data):
+    assert kinds(outcome := meet(data)) == [("p", "crashed")] and not outcome.allowed
+
+
+@settings(max_examples=60)
+@given(st.lists(wrong, min_size=1, max_size=3))
+def test_no_wrong_frames_allow(frames):
+    outcome = meet(b"".join(map(frame, frames)))
+    assert not outcome.allowed and outcome.decided_by == "p"
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        pytest.param(reply, kind, id=name)
+        for name, reply, kind in [
+            ("too long", (2**28 + 1).to_bytes(4), "crashed"),
+            ("too deep", frame(b"\x83\xa4type\xa3log\xa6record\x81\xa1x" + b"\x91" * 10**5), "crashed"),
+            ("claims a huge list", done(result=b"\xdd\xff\xff\xff\xff"), "invalid"),
+            ("deep result", done(result=b"\x81\xa6params\x81\xa1x" + b"\x91" * 200 + b"\x01"), "invalid"),
+            ("misspelt", done(results=encode({"block": True})), "crashed"),
+            ("another's id", done(id=2), "crashed"),
+            ("log without text", frame({"type": "log", "record": {"name": "x", "levelno": 50}}), "crashed"),
+            ("request's id twice", frame(WELL_FORMED[4]) * 2, "crashed"),
+        ]
+    ],
+)
+def test_a_child_that_lives_on_is_refused_at_once(reply, kind):
+    assert kinds(outcome := meet(reply, manner="lingers")) == [("p", kind)] and not outcome.allowed
+
+
+def test_a_log_record_cannot_reach_into_the_hosts_logging(caplog):
+    record = RECORD | {"getMessage": 1, "args": [1], "exc_info": 1}
+    assert meet(frame({"type": "log", "record": record}) + done()).allowed
+    assert "x" in caplog.messages
+
+
+def test_a_child_that_asks_and_never_reads_is_ended(monkeypatch):
+    monkeypatch.setattr("tenterhook._actors._process.MAX_REQUESTS", 10)
+    monkeypatch.setattr("tenterhook._actors._process._MAX_BACKLOG", 40)
+    flood = b"".join(frame(WELL_FORMED[4] | {"id": id}) for id in range(20_000))
+    assert "does not read its answers" in meet(flood, manner="lingers").failures[0].detail
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        ready(hook="message_sending", matcher=["x"]),
+        ready(eligibleTriggers=["cron"]),
+        ready(trusted=True),
+        ready(hook="nope"),
+        ready(timeoutMs=0),
+        done(),
+        frame(b"\xc1"),
+    ],
+    ids=range(7),
+)
+def test_a_wrong_start_is_a_load_error(first):
+    with pytest.raises(th.LoadError, match="plugin 'p'"):
+        meet(b"", first)
