@@ -1,7 +1,6 @@
 """What an approver is shown, and what the host is told about a tool call."""
 
 import unicodedata
-from collections.abc import ValuesView
 from contextlib import suppress
 from typing import Any, Literal, get_args
 
@@ -140,13 +139,8 @@ def make_request(
 def check_showable(params: Any) -> None:
     """Raise `InvalidMessage` for params that would break whoever lists or prints the pending requests."""
     with suppress(ValueError, RecursionError):
-        level = [unpack(pack(params, "params"))]
-        for _ in range(MAX_DEPTH):
-            nested = (each.values() if isinstance(each, dict) else each for each in level)
-            if not (
-                level := [item for items in nested if isinstance(items, list | ValuesView) for item in items]
-            ):
-                return
+        unpack(pack(params, "params"))
+        return
     raise InvalidMessage(f"`params` must be plain data, nested at most {MAX_DEPTH} deep")
 
 

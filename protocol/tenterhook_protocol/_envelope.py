@@ -103,7 +103,10 @@ class Packer:
         hook = self._hook
         what = "event"
         try:
-            event = msgspec.convert(event, hook.event)
+            try:
+                event = msgspec.convert(event, hook.event)
+            except msgspec.ValidationError:
+                event = _with_any_keys(event, hook.event)
             what = "context"
             ctx = msgspec.convert(_own_context(hook, event) if ctx is None else ctx, hook.context)
         except (msgspec.ValidationError, UnicodeError) as error:
@@ -171,6 +174,19 @@ def unflatten(struct: type, flat: Mapping[str, bytes]) -> Any:
     )
 
 
+def _with_any_keys(fields: Any, struct: Any) -> Any:
+    """Convert an event whose free-form dicts may have keys that are not strings, as a struct's may."""
+    given = fields if isinstance(fields, dict) else {}
+    free = [
+        field
+        for field in msgspec.structs.fields(struct)
+        if field.type in (dict[str, Any], dict[str, Any] | None)
+        and type(given.get(field.encode_name)) is dict
+    ]
+    event = msgspec.convert(given | {field.encode_name: {} for field in free} or fields, struct)
+    return replace(event, **{field.name: given[field.encode_name] for field in free})
+
+
 def _own_context(hook: Hook, event: Any) -> object:
     return event.context if isinstance(event.context, hook.context) else {}
 
@@ -187,7 +203,7 @@ def _fill(target: Any, source: Any, names: Iterable[str]) -> Any:
 @cache
 def _all_decoders(struct: Any) -> list[tuple[str, str, Callable[[bytes], Any]]]:
     fields = msgspec.structs.fields(struct)
-    return [(f.name, f.encode_name, unpacker(f.type)) for f in fields if f.name not in _PERSONAL]
+    return [(f.name, f.encode_name, _decoder(f.type)) for f in fields if f.name not in _PERSONAL]
 
 
 @cache

@@ -6,6 +6,7 @@ MessagePack, because JSON would turn NaN into null and bytes into text without a
 import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from gc import get_referents
 from typing import Any
 
 import msgspec
@@ -15,6 +16,9 @@ from ._errors import InvalidMessage
 
 MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 200
+# A value that is within the limit must stay so inside one of our own structs.
+_WRAPPING = 8
+_BUILT_IN = frozenset({dict, list, tuple, str, bytes, int, float, bool, type(None)})
 
 # A model can write a lone surrogate or a huge integer. MessagePack has neither, so they go as extensions.
 _TEXT, _INTEGER = 1, 2
@@ -59,16 +63,65 @@ def pack(value: object, name: str = "$") -> bytes:
     """Encode `value`, or raise `InvalidMessage` with the path, from `name`, of the part at fault."""
     try:
         data = _encode(value)
+    except MemoryError:
+        raise _too_large(name) from None
     except Exception:
-        data = _encode(_escape(value, name, 0))
-    if len(data) > MAX_BYTES:
-        raise InvalidMessage(f"`{name}` is larger than {MAX_BYTES >> 20} MiB")
+        data = _encode_escaped(value, name)
+    if len(data) > MAX_DEPTH:  # Each level takes at least a byte.
+        if len(data) > MAX_BYTES:
+            raise _too_large(name)
+        if get_referents(*get_referents(value)) and not _surely_shallow(value):
+            _check_depth(data, name, MAX_DEPTH + _WRAPPING * isinstance(value, msgspec.Struct))
     return data
 
 
+def _encode_escaped(value: object, name: str) -> bytes:
+    try:
+        return _encode(_escape(value, name, 0))
+    except InvalidMessage:
+        raise
+    except Exception as error:  # A mapping of somebody's own making runs their code.
+        raise InvalidMessage(f"reading `{name}` raised {type(error).__name__}") from None
+
+
+def _surely_shallow(value: object) -> bool:
+    """Walk built-in containers a level at a time, in C. False means that it takes a closer look."""
+    level = [value]
+    for _ in range(MAX_DEPTH // 3):
+        if not (level := get_referents(*get_referents(*get_referents(*level)))):
+            return True
+        # An instance refers to its class, and so to the whole heap. Looking costs more than walking, and
+        # every third level is soon enough: by then the class's bases have turned up, and not yet its methods.
+        if not _BUILT_IN.issuperset(map(type, level)):
+            return False
+    return False
+
+
+def _check_depth(data: bytes, name: str, limit: int) -> None:
+    try:
+        level = [unpack(data)]
+    except RecursionError:
+        raise _too_deep(name) from None
+    except Exception as error:
+        raise InvalidMessage(f"`{name}` can't be read back ({type(error).__name__})") from None
+    for _ in range(limit + 1):
+        if not (containers := [each for each in level if type(each) in (dict, list)]):
+            return
+        level = get_referents(*containers)
+    raise _too_deep(name)
+
+
+def _too_large(name: str) -> InvalidMessage:
+    return InvalidMessage(f"`{name}` is larger than {MAX_BYTES >> 20} MiB")
+
+
+def _too_deep(name: str) -> InvalidMessage:
+    return InvalidMessage(f"`{name}` is nested more than {MAX_DEPTH} deep")
+
+
 def _escape(value: Any, path: str, depth: int) -> object:
-    if depth > MAX_DEPTH:
-        raise InvalidMessage(f"`{path[:60]}...` is nested more than {MAX_DEPTH} deep")
+    if depth > MAX_DEPTH + 2 * _WRAPPING:  # This ends a cycle. The exact check comes afterwards.
+        raise _too_deep(f"{path[:60]}...")
     if isinstance(value, Mapping | msgspec.Struct):
         return {_key(k, path): _escape(v, f"{path}.{_label(k)}", depth + 1) for k, v in _items(value)}
     if isinstance(value, list | tuple | set | frozenset):
