@@ -26,7 +26,9 @@ def shell_guard(api):
     @api.on("before_tool_call", matcher=list(settings.tools), priority=100)
     async def refuse(event):
         command = event.params.get("command") or event.params.get("cmd") or ""
-        script = shlex.join(command) if isinstance(command, list) else command
+        script = shlex.join(map(str, command)) if isinstance(command, list) else command
+        if not isinstance(script, str):
+            return {"block": True, "blockReason": "a command must be a string or a list"}
         for program in programs_in(script):
             if program in settings.programs:
                 return {"block": True, "blockReason": f"`{program}` is not allowed here"}

@@ -14,6 +14,7 @@ from tenterhook_protocol._hook import Hook
 from tenterhook_protocol._merge import allows, is_final, merge
 from tenterhook_protocol._outcome import Opinion, Outcome
 
+from .._actors._generation import Generation
 from .._actors._life import resolution_token
 from .._host._runtime import Runtime
 from ._events import BadLine, EventReader, Recorded, open_events
@@ -88,8 +89,9 @@ class _Replay:
             click.echo("\r\033[K", nl=False, err=True)
 
 
-async def _judge(runtime: Runtime, recorded: Recorded) -> Outcome:
-    outcome = await runtime.dispatch(recorded.hook.name, recorded.event, recorded.ctx)
+async def _judge(runtime: Runtime, recorded: Recorded, generation: Generation | None = None) -> Outcome:
+    """Dispatch an event whose approvals nobody will answer."""
+    outcome = await runtime.dispatch(recorded.hook.name, recorded.event, recorded.ctx, generation=generation)
     for opinion in outcome.opinions:
         # Nobody will be asked. A plugin keeps its `on_resolution` callback until it has heard so.
         if (token := resolution_token(opinion.result)) is not None:

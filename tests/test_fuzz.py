@@ -1,0 +1,156 @@
+"""`tenterhook fuzz` finds planted faults, shrinks them, and `tenterhook run` replays them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from commands import EXAMPLES, tenterhook
+from kit import entries, in_file
+
+
+def config(*parts):
+    merged = {id: entry for part in parts for id, entry in part["plugins"]["entries"].items()}
+    Path("config.json").write_text(json.dumps(entries(**merged)))
+    return "config.json"
+
+
+def fuzz(*args):
+    """Return the exit status, each finding's event by its heading, and the output."""
+    status, output, errors = tenterhook("fuzz", "--seconds", "30", "-c", *args)
+    assert not errors
+    found = re.findall(r"^(\S.*?\)): .*\n(?:  [^{].*\n)*  (\{.*)", output, re.M)
+    return status, {heading: json.loads(line) for heading, line in found}, output
+
+
+def replay(file):
+    status, output, _ = tenterhook("run", "--json", "-c", "config.json", file)
+    assert status == 0
+    return [json.loads(line) for line in output.splitlines()]
+
+
+PLANTED = """
+    @api.on("before_tool_call", matcher=["db_*"])
+    async def raises(event):
+        if event.params.get("table") == "users":
+            raise LookupError
+
+    @api.on("message_sending", timeout_ms=2000)
+    async def overruns(event):
+        if "zzz" in event.content:
+            await trio.sleep_forever()
+
+    @api.on("before_agent_reply", eligible_triggers=["cron"])
+    def invalid(event):
+        if event.cleaned_body.startswith("/x"):
+            return {"handled": "yes"}
+"""
+
+
+@pytest.mark.parametrize("isolation", ["task", "process"])
+def test_each_kind_of_failure_is_found_shrunk_and_replayed(isolation):
+    plugin = in_file(PLANTED, isolation=isolation, hooks={"allowConversationAccess": True})
+    status, found, _ = fuzz(config(plugin), "--save", "found.jsonl", "--seconds", "8")
+    assert status == 1
+    assert {heading: (case["event"], case.get("ctx")) for heading, case in found.items()} == {
+        "p: before_tool_call (error)": ({"toolName": "db_", "params": {"table": "users"}}, None),
+        "p: message_sending (timeout)": ({"to": "", "content": "zzz"}, None),
+        "p: before_agent_reply (invalid)": ({"cleanedBody": "/x"}, {"trigger": "cron"}),
+    }
+    failures = [failure for line in replay("found.jsonl") for failure in line["failures"]]
+    assert [f"{each['plugin']}: {each['hook']} ({each['kind']})" for each in failures] == list(found)
+
+
+def test_a_verdict_that_depends_on_the_order_is_found():
+    expand = """
+        @api.on("message_sending")
+        async def expand(event):
+            return {"content": event.content.replace("$KEY", "hunter2")}
+    """
+    guard = """
+        @api.on("message_sending", priority={})
+        async def guard(event):
+            return {{"cancel": "hunter2" in event.content}}
+    """
+    first, second = in_file(guard.format(0), "guard"), in_file(expand, "expand")
+    status, found, output = fuzz(config(first, second), "--save", "found.jsonl")
+    assert status == 1 and "allowed, but refused if they trade places" in output
+    assert {heading: case["event"] for heading, case in found.items()} == {
+        "guard and expand: message_sending (order)": {"to": "", "content": "$KEY"}
+    }
+    assert replay("found.jsonl")[0]["allowed"]
+    config(second, first)
+    assert not replay("found.jsonl")[0]["allowed"]
+    assert fuzz(config(in_file(guard.format(-1), "guard"), second), "--examples", "300")[:2] == (0, {})
+
+
+def test_the_examples_have_no_fault_and_nothing_is_left_behind():
+    status, found, output = fuzz(EXAMPLES / "tenterhook.json5")
+    assert (status, found, output) == (0, {}, "0 findings in 4,000 events, with seed 0\n")
+    assert os.listdir() == [] and not (EXAMPLES / ".tenterhook").exists()
+
+
+def test_filtered_handlers_are_reached_and_a_hidden_one_is_named():
+    setup = """
+        async def fail(event):
+            raise ValueError
+
+        api.on("before_prompt_build", fail, requires_tool_authority=True)
+        api.on("reply_dispatch", fail, eligible_dispatch_kinds=["acp"])
+        api.on("after_tool_call", fail, matcher=["[a-c]?_*x"])
+        api.on("message_sending", lambda event: {"cancel": True}, priority=1)
+        api.on("message_sending", fail)
+    """
+    plugin = in_file(setup, hooks={"allowConversationAccess": True})
+    _, found, output = fuzz(config(plugin), "--examples", "5")
+    assert {case["hook"] for case in found.values()} == {
+        "before_prompt_build",
+        "reply_dispatch",
+        "after_tool_call",
+    }
+    assert "p: message_sending: no event got as far as this handler" in output
+
+
+def test_a_recording_is_varied_and_a_seed_repeats():
+    setup = """
+        @api.on("before_tool_call")
+        async def check(event):
+            with open("seen", "a") as file:
+                print(ascii(event.params), file=file)
+            if "LMTH"[::-1] in event.params:
+                event.params["LMTH"[::-1]].upper()
+    """
+    line = {"hook": "before_tool_call", "event": {"toolName": "t", "params": {"HTML": "<p>"}}}
+    Path("events.jsonl").write_text(json.dumps(line))
+    seen = []
+    for seed in "112":
+        _, found, _ = fuzz(config(in_file(setup)), "events.jsonl", "--seed", seed, "--examples", "300")
+        assert [list(case["event"]["params"]) for case in found.values()] == [["HTML"]]
+        seen.append(Path("seen").read_text())
+        os.remove("seen")
+    assert seen[0] == seen[1] != seen[2]
+
+
+def test_a_slow_handler_within_its_budget_is_no_finding():
+    setup = 'api.on("before_tool_call", lambda event: time.sleep(0.4))'
+    assert fuzz(config(in_file(setup)), "--examples", "2")[:2] == (0, {})
+
+
+def test_a_process_that_dies_is_a_finding():
+    setup = 'api.on("message_sending", lambda event: os._exit(3) if event.to else None)'
+    status, found, _ = fuzz(config(in_file(setup, isolation="process")), "--examples", "1")
+    assert (status, list(found)) == (1, ["p: message_sending (crashed)"])
+
+
+def test_what_cannot_be_fuzzed_is_an_error():
+    Path("bad.jsonl").write_text('{"hook": "nope", "event": {}}')
+    status, _, errors = tenterhook("fuzz", "-c", EXAMPLES / "tenterhook.json5", "bad.jsonl")
+    assert status == 2 and "line 1: unknown hook 'nope'" in errors
+    status, _, errors = tenterhook("fuzz", "-c", config(in_file("pass")))
+    assert status == 2 and "no handler to fuzz" in errors
+    program = "import sys; sys.modules['hypothesis'] = None; from tenterhook._cli import main; main(['fuzz'])"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 2 and "pip install '.[fuzz]'" in done.stderr
