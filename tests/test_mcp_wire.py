@@ -280,6 +280,9 @@ def test_a_task_is_guarded_and_its_result_redacted(proxy):
     assert proxy.respond(result={"taskId": "t1", "result": secret})["result"]["result"] == masked
     proxy.server.send(method="notifications/tasks/status", params={"taskId": "t1", "result": secret})
     assert proxy.client.receive()["params"]["result"] == masked
+    proxy.call("mask")
+    mixed = proxy.respond(result=handle | {"structuredContent": {"r": "hush"}})
+    assert mixed["result"]["structuredContent"] == {"r": "*"}
     proxy.request("tasks/result", taskId="another")
     assert "withheld" in proxy.respond(result=secret)["error"]["message"]
 

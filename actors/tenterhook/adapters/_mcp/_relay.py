@@ -135,7 +135,7 @@ class Relay:
         origin = {"toolName": call.name.strip().lower(), "toolCallId": ctx.tool_call_id}
         result = response.get("result") or {}
         task = result if result.get("resultType") == "task" else result.get("task")
-        if "content" in result or not isinstance(task, dict):
+        if result.keys() & {"content", "structuredContent"} or not isinstance(task, dict):
             return await self._redact(response, origin)
         self._tasks[str(task.get("taskId"))] = origin
         if len(self._tasks) > _MAX_TASKS:
