@@ -111,3 +111,15 @@ async def test_tasks_and_threads_of_a_call_that_was_answered_go_on():
         assert (await runtime.dispatch(TOOL, GOOD)).allowed
         assert kinds(await runtime.dispatch(TOOL, BAD)) == [("p", "timeout")]
         await eventually(lambda: set(done) == {None, True})
+
+
+async def test_starting_what_is_no_function_names_the_fix():
+    @th.plugin("p", asyncio=True)
+    def plugin(api):
+        @api.on(TOOL)
+        async def handler(event):
+            with contextlib.closing(asyncio.sleep(0)) as coroutine:
+                api.start_soon(coroutine)
+
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        assert "write api.start_soon(fn, *args)" in (await runtime.dispatch(TOOL, GOOD)).failures[0].detail

@@ -320,6 +320,44 @@ async def test_an_innocent_handler_is_not_charged_for_a_blocker(blocker, caplog)
     assert 0 < len(ticks) < 45 and "plugin 'hog' is blocking the event loop; await instead" in caplog.text
 
 
+async def test_a_crowd_of_short_blockers_lets_the_loop_turn_between_them():
+    begun, ticks = trio.Event(), []
+
+    async def innocent(event):
+        begun.set()
+        await trio.sleep(0.01)
+
+    async def block(event):
+        ticks.append(time.sleep(0.15))
+
+    async def caller():
+        await begun.wait()
+        await runtime.dispatch("agent_end", END)
+
+    async with th.open_runtime(plugins=[on(TOOL, innocent), on("agent_end", block, "hog")]) as runtime:
+        async with trio.open_nursery() as nursery:
+            for _ in range(12):
+                nursery.start_soon(caller)
+            assert (await runtime.dispatch(TOOL, GOOD)).allowed and len(ticks) < 12
+        assert len(ticks) == 12 and not runtime.status().plugins["hog"].handlers[0].failures
+
+
+async def test_a_blocker_gives_way_to_another_runtime_on_its_loop():
+    ticks = []
+
+    async def waits(event):
+        nursery.start_soon(ours.dispatch, TOOL, BAD)
+        await trio.sleep_forever()
+
+    async with (
+        th.open_runtime(plugins=[on(TOOL, on_the_loop(spins, ticks), timeout_ms=600_000)]) as ours,
+        th.open_runtime(plugins=[on(TOOL, waits, timeout_ms=200)]) as theirs,
+        trio.open_nursery() as nursery,
+    ):
+        await theirs.dispatch(TOOL, BAD)
+    assert 0 < len(ticks) < 500
+
+
 async def test_a_short_stall_is_not_blamed_for_a_timeout():
     async def handler(event):
         time.sleep(0.12)
@@ -362,7 +400,14 @@ async def test_stuck_threads_are_bounded():
                 await trio.sleep(0.01)
 
 
-@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt, GeneratorExit, StopIteration, MemoryError])
+class Unprintable(Exception):
+    def __str__(self):
+        raise SystemExit
+
+
+@pytest.mark.parametrize(
+    "error", [SystemExit, KeyboardInterrupt, GeneratorExit, StopIteration, MemoryError, Unprintable]
+)
 @pytest.mark.parametrize("place", [plain, on_the_loop, in_a_child_task])
 async def test_no_exception_of_a_plugins_reaches_the_host(error, place):
     def work(_):

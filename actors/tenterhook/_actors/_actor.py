@@ -29,7 +29,6 @@ from ._process import ProcessLife
 from ._site import Site
 from ._status import State
 from ._supervisor import Restarts
-from ._worker import Worker
 
 # A host that dispatches `before_tool_call` by itself may never say how an approval ended.
 _MAX_OWED = 16_384
@@ -72,7 +71,11 @@ class Actor:
         call.deadline = self._now() + link.budget
         if refusal := self._admit(call):
             return self._settle(call, refusal)
-        if self._ready() and not mailbox.waiting and len(mailbox.running) < mailbox.concurrency:
+        if (
+            self._ready()
+            and not (mailbox.waiting or link.stalls)
+            and len(mailbox.running) < mailbox.concurrency
+        ):
             return self.begun(call, self.life.start(call))
         mailbox.put(call)
         self._site.courier.soon(self._start_next)
@@ -159,7 +162,7 @@ class Actor:
         """Fail every call, and cancel the plugin. `ended` is set within the grace."""
         if self.state != "failed":
             self.state = "stopped"
-        self._offer(())
+        self._offer()
         self._scope.cancel()
         self._fail_all(self.mailbox.calls(), "unavailable", "cut short by shutdown")
 
@@ -185,8 +188,7 @@ class Actor:
                 "it registered different handlers than at first; reload to use them", plugin=self.id
             )
         self.state = "running"
-        if isinstance(self.life, LocalLife) and self._site.tracer is None:
-            self._offer(self.life.idle)
+        self._offer()
         self.resume()
 
     def resume(self) -> None:
@@ -228,6 +230,8 @@ class Actor:
     def _start_next(self) -> None:
         if not self._ready() or (call := self.mailbox.take()) is None:
             return
+        if call.link.stalls and not self.mailbox.waiting:
+            self._offer()
         if call.sender is None:
             call.deadline = self._now() + call.link.budget
             self._site.watch(call)
@@ -240,8 +244,12 @@ class Actor:
         elif call.cancelled:  # Its own first step cancelled its caller.
             self.life.cancel(call)
 
-    def _offer(self, idle: Sequence[Worker]) -> None:
+    def _offer(self) -> None:
+        """Let the relay use the life's idle workers, if it may."""
+        direct = self.state == "running" and self._site.tracer is None
+        idle = self.life.idle if direct and isinstance(self.life, LocalLife) else ()
         for link in self.links:
+            link.stalls = False
             if link.blanks is None:
                 link.idle = idle
 

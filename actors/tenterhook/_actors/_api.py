@@ -72,6 +72,8 @@ class Api(HookApi, StateApi):
         async def start(_: Call | None) -> None:
             self._life.start_soon(fn, args)
 
+        if not callable(fn):
+            raise RequestError("write api.start_soon(fn, *args), not api.start_soon(fn(*args))")
         if self._life.setting_up:
             self._life.start_soon(fn, args)
         elif self._life.on_loop():

@@ -48,6 +48,8 @@ class Link:
     left_out: str | None = None
     #: The idle workers that can take its calls with no further ado. Empty unless the plugin is running.
     idle: Sequence[Worker] = ()
+    #: Its handler has just held up the loop, so its calls queue, and the loop turns between them.
+    stalls: bool = False
     calls: int = 0
     failures: Counter[FailureKind] = attrs.Factory(Counter)
 

@@ -1,5 +1,6 @@
 """Runs small steps soon, in the order asked. Trio's own scheduler promises no order."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import NoReturn
@@ -8,6 +9,7 @@ import trio
 
 # Enough to spread the cost of a checkpoint, and few enough that a backlog delays no deadline.
 _BATCH = 16
+_SLICE = 0.02
 
 
 class Courier:
@@ -24,5 +26,8 @@ class Courier:
     async def run(self) -> NoReturn:
         while True:
             await (trio.lowlevel.checkpoint() if self._steps else self._idle.park())
+            until = time.monotonic() + _SLICE
             for _ in range(min(_BATCH, len(self._steps))):
                 self._steps.popleft()()
+                if time.monotonic() > until:
+                    break

@@ -30,7 +30,7 @@ def describe(error: BaseException, show_text: bool) -> tuple[str, tuple[str, ...
         return BLOCKED, frames
     try:
         text = " ".join(str(error)[:2000].split())
-    except Exception:
+    except BaseException:
         text = ""
     line = f"raised {type(error).__name__}"
     if isinstance(error, RuntimeError | TypeError) and any(sign in text for sign in _ASYNCIO_SIGNS):

@@ -202,8 +202,6 @@ class LocalLife:
         self.handlers[len(self.handlers)] = make_handler(hook, fn, options, self._runners.adapt, **fixed)
 
     def start_soon(self, fn: Callable[..., object], args: tuple[object, ...]) -> None:
-        if not callable(fn):
-            raise RequestError("write api.start_soon(fn, *args), not api.start_soon(fn(*args))")
         if self.setting_up:
             self._deferred.append((fn, args))
         else:

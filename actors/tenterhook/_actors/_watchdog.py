@@ -37,6 +37,8 @@ _SIGNAL = getattr(signal, "SIGURG", None)
 
 _MACHINERY = ("trio.", "outcome.", "tenterhook._", "tenterhook_protocol.")
 _entrances: set[CodeType] = {RUN_LOOP}
+# Runtimes may share a loop, and then one's plugins can make another's calls late.
+_on_watch: set["Watchdog"] = set()
 
 
 def calls_plugin_code(fn: F) -> F:
@@ -95,9 +97,11 @@ class Watchdog:
         if _SIGNAL and self._can_signal:
             self._previous_handler = signal.signal(_SIGNAL, self._on_signal)
         thread.start()
+        _on_watch.add(self)
         try:
             yield
         finally:
+            _on_watch.remove(self)
             stop.set()
             thread.join()
             # If somebody has installed a handler since, theirs may call ours, which passes the signal on.
@@ -131,6 +135,7 @@ class Watchdog:
                     call.lost += stalled - counted  # It gets back no time that it spent itself.
                     # An import or a garbage collection is not why a call with a long budget timed out.
                     call.blocked |= stalled > call.link.budget / 2
+                    call.link.idle, call.link.stalls = (), True
                 self.lost, counted = self.lost + stalled - counted, stalled
             if tenant and tenant.plugin and now > since and self._makes_late(tenant, call, now - since):
                 self._target = step
@@ -150,7 +155,11 @@ class Watchdog:
             return True
         if held > _HOG:
             with suppress(RuntimeError, StopIteration):  # The loop has moved on, and changed the timer.
-                return self.hurried or self._loop.interrupt_pending() or self._timer.earliest() <= now
+                return self._loop.interrupt_pending() or any(
+                    each.hurried or each._timer.earliest() <= now
+                    for each in _on_watch.copy()
+                    if each._loop.state is self._loop.state
+                )
         return False
 
     def _pursue(self, now: float) -> None:
