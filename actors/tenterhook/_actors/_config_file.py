@@ -27,6 +27,11 @@ class ConfigFile:
     folder: Path
     name: str
 
+    @property
+    def state(self) -> str | Path:
+        """Where state is kept, unless the host says otherwise."""
+        return self.config.state or self.folder / ".tenterhook" / "state.db"
+
     def error(self, message: object, plugin: str | None = None) -> ConfigError:
         """Return an error that says which file `message` is about."""
         return ConfigError(f"{self.name}: {message}", plugin=plugin)

@@ -82,8 +82,7 @@ def _from_state(config: str | None, state: str | None, id: str | None, decision:
         )
 
     log_to_stderr()
-    file = read_config(None if state else config, HOOKS)
-    location = state or file.config.state or file.folder / ".tenterhook" / "state.db"
+    location = state or read_config(config, HOOKS).state
     if status := run_runtime(main, state=location, keep_sessions=True, cron=False):
         sys.exit(status)
     return reply

@@ -270,8 +270,7 @@ async def open_runtime(
         show_errors=show_errors,
         state_from_config=state is None,
     )
-    if state is None:
-        state = file.config.state or file.folder / ".tenterhook" / "state.db"
+    state = file.state if state is None else state
     async with open_dispatcher(rows, limits, tracer) as dispatcher:
         store = make_store(state, dispatcher.nursery, timeout=limits.state, lease=limits.lease)
         runtime = Runtime(dispatcher, store, options, config, file)
