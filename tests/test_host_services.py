@@ -1,6 +1,7 @@
 """Subagents, installs and skills, and that every hook has a call that fires it."""
 
 import re
+import typing
 from pathlib import Path
 
 import pytest
@@ -212,3 +213,23 @@ async def test_only_a_completed_block_vetoes_a_skill(isolation):
         ]
         with pytest.raises(th.HostError, match="before"):
             await skills.changed("upload")
+
+
+async def test_whatever_a_service_returns_can_be_named_in_an_annotation():
+    def classes(hint):
+        if isinstance(hint, type) and hint.__module__.startswith("tenterhook"):
+            yield hint
+        for each in typing.get_args(hint):
+            yield from classes(each)
+
+    async with th.open_runtime() as runtime:
+        parts = [value for name, value in vars(runtime).items() if not name.startswith("_")]
+    owners = [*parts, th.Turn, th.Inbound, th.Subagent, th.ModelCall]
+    methods = parts + [
+        getattr(each, name) for each in owners for name in dir(each) if not name.startswith("_")
+    ]
+    hints = [each.__annotations__.get("return") for each in methods if hasattr(each, "__annotations__")]
+    returned = {kind for hint in hints for kind in classes(hint)}
+    assert th.Turn in returned
+    # A lease passes only between sessions and turns.
+    assert {kind.__name__ for kind in returned if getattr(th, kind.__name__, None) is not kind} == {"Lease"}

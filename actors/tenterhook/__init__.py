@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._actors._status import Status as Status
     from ._actors._tracing import Tracer as Tracer
     from ._bridge._start import start_runtime as start_runtime
+    from ._host._extensions import Session as Session
     from ._host._messages import Inbound as Inbound
     from ._host._model_call import ModelCall as ModelCall
     from ._host._runtime import Runtime as Runtime
@@ -29,6 +30,7 @@ else:
         "._actors._status": ["HandlerStatus", "PluginStatus", "Status"],
         "._actors._tracing": ["Tracer"],
         "._bridge._start": ["start_runtime"],
+        "._host._extensions": ["Session"],
         "._host._messages": ["Inbound"],
         "._host._model_call": ["ModelCall"],
         "._host._runtime": ["Runtime", "open_runtime"],
