@@ -295,6 +295,22 @@ async def test_allow_always_ends_with_its_session(reason, started):
         assert await runtime.approvals.remembered() == []
 
 
+async def test_allow_always_stands_in_a_session_that_is_resumed(state):
+    async def asked_in_a_turn(ctx=SESSION):
+        async with runtime.turn("hi", ctx) as turn:
+            return await asked_again(runtime, ctx=turn.ctx)
+
+    async with open_scripted({"t": asks()}, state=state) as runtime, runtime.turn("hi", SESSION) as first:
+        await allow_always(runtime, ctx=first.ctx)
+    async with open_scripted({"t": asks()}, state=state) as runtime:
+        assert not await asked_in_a_turn()
+        await runtime.end_session("s", "compaction")
+        assert not await asked_in_a_turn()
+        await runtime.end_session("s", "compaction")
+        assert await asked_in_a_turn(SESSION | {"sessionId": "another"})
+        assert await runtime.approvals.remembered() == []
+
+
 # The command
 
 

@@ -168,6 +168,14 @@ def forget_session(tx: Tx, session_key: str) -> None:
     tx.run("DELETE FROM grants WHERE session_key = ?", session_key)
 
 
+def carry_over(tx: Tx, session_key: str, old_id: str, new_id: str) -> None:
+    """Have what was granted in one stretch of a session stand in the stretch that resumes it."""
+    for id, body in tx.all("SELECT id, body FROM grants WHERE session_key = ?", session_key):
+        if (request := _read(body)).session_id == old_id:
+            request = replace(request, session_id=new_id)
+            tx.run("UPDATE grants SET digest = ?, body = ? WHERE id = ?", _digest(request), pack(request), id)
+
+
 def _names(prefix: str, id: str, kinds: Container[str]) -> bool:
     kind, _, unique = id.partition(":")
     return bool(prefix) and kind in kinds and (id.startswith(prefix) or unique.startswith(prefix))

@@ -75,9 +75,11 @@ def join(tx: Tx, key: str, owner: str, session_id: str | None, agent_id: str | N
         tx.run("INSERT INTO serving VALUES (?, ?) ON CONFLICT DO NOTHING", key, owner)
         return Joined(old.id, started=False)
     ended = next(iter(_end(tx, [key])), None) if old and old.live else None
-    if old and session_id not in (None, old.id):
-        _approvals.forget_session(tx, key)
     id = session_id or str(uuid.uuid4())
+    if old and session_id is None:
+        _approvals.carry_over(tx, key, old.id, id)
+    elif old and session_id != old.id:
+        _approvals.forget_session(tx, key)
     tx.run(
         "INSERT INTO sessions VALUES (?, ?, ?, 1, ?) ON CONFLICT (session_key) DO UPDATE"
         " SET id = excluded.id, agent_id = excluded.agent_id, live = 1, started_ms = excluded.started_ms",
