@@ -443,7 +443,7 @@ async def test_a_handler_that_has_timed_out_can_do_nothing_more(autojump_clock):
 
 @pytest.mark.parametrize("how", ["await", "shielded", "plain"])
 async def test_run_process_takes_its_whole_group_with_it(how):
-    command = ["sh", "-c", "sleep 30 & echo $! > pid.new; mv pid.new pid; wait"]
+    command = ["sh", "-c", "echo $$ > shell; sleep 30 & echo $! > pid.new; mv pid.new pid; wait"]
 
     @th.plugin("p")
     def plugin(api):
@@ -460,6 +460,7 @@ async def test_run_process_takes_its_whole_group_with_it(how):
             await eventually(Path("pid").exists)
             nursery.cancel_scope.cancel()
         await eventually(lambda: not alive(int(Path("pid").read_text())))
+        await eventually(lambda: not Path("/proc", Path("shell").read_text().strip()).exists())  # No zombie.
 
 
 def test_off_the_main_thread_everything_but_interruption_holds():

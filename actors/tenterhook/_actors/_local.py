@@ -6,7 +6,6 @@ plugin has room for another call. When the life ends, whatever has not stopped w
 """
 
 import inspect
-import os
 import secrets
 import threading
 from collections.abc import Callable, Mapping
@@ -15,6 +14,7 @@ from subprocess import CompletedProcess
 from typing import Any
 
 import msgspec
+import outcome
 import trio
 from msgspec.structs import replace
 
@@ -31,7 +31,7 @@ from ._foreign import OVER
 from ._handler import Handler, make_handler
 from ._life import Owner
 from ._plugin import Plugin
-from ._process_group import ProcessGroup, open_process_group
+from ._process_group import run_in_group
 from ._runners import Runners
 from ._site import Site
 from ._threads import NoThread
@@ -68,7 +68,6 @@ class LocalLife:
         self._concurrency = entry.concurrency or site.limits.concurrency
         self.idle: list[Worker] = []
         self._busy: dict[Call, Worker] = {}
-        self._groups: set[ProcessGroup] = set()
         self._deferred: list[tuple[Callable[..., object], tuple[object, ...]]] = []
         self._ended = False
 
@@ -94,8 +93,6 @@ class LocalLife:
                 site.timer.discard(eviction)
             self._runners.close()
             self.handlers.clear()
-            for group in self._groups:
-                group.kill()
         if refusal:
             raise refusal
 
@@ -208,18 +205,25 @@ class LocalLife:
             self._nursery.start_soon(self._in_background, fn, args, name=f"plugin {self.id}")
 
     async def run_process(self, command: Any, options: dict[str, Any]) -> CompletedProcess[bytes]:
-        if os.name != "posix":
-            return await trio.run_process(command, **options)
-        async with open_process_group() as group:
+        """Run it in a task of its own, which still kills and reaps it if the caller is evicted."""
+        scope, done = trio.CancelScope(), trio.Event()
+        results: list[outcome.Outcome[CompletedProcess[bytes]]] = []
 
-            async def kill(_: trio.Process) -> None:
-                group.kill()
+        @trio.lowlevel.enable_ki_protection
+        async def run() -> None:
+            with scope:
+                results.append(await outcome.acapture(run_in_group, command, options))
+            done.set()
 
-            self._groups.add(group)  # Evicted code never reaches its `finally`.
-            try:
-                return await trio.run_process(command, process_group=group.id, deliver_cancel=kill, **options)
-            finally:
-                self._groups.discard(group)
+        self._nursery.start_soon(run, name=f"process of plugin {self.id}")
+        try:
+            await done.wait()
+        except BaseException:
+            scope.cancel()
+            with trio.CancelScope(shield=True):
+                await done.wait()
+            raise
+        return results.pop().unwrap()
 
     def on_loop(self) -> bool:
         return threading.get_ident() == self._thread

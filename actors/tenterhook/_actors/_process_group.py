@@ -5,6 +5,7 @@ import signal
 import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import trio
 
@@ -40,3 +41,15 @@ async def open_process_group() -> AsyncIterator[ProcessGroup]:
         group.kill()
         with trio.CancelScope(shield=True):
             await sentry.wait()
+
+
+async def run_in_group(command: Any, options: dict[str, Any]) -> subprocess.CompletedProcess[bytes]:
+    """Like `trio.run_process`, but its end or cancellation kills all that the command started."""
+    if os.name != "posix":
+        return await trio.run_process(command, **options)
+    async with open_process_group() as group:
+
+        async def kill(_: trio.Process) -> None:
+            group.kill()
+
+        return await trio.run_process(command, process_group=group.id, deliver_cancel=kill, **options)
