@@ -15,7 +15,7 @@ from .._actors._generation import Generation
 from .._host._runtime import Runtime
 from ._events import Recorded, read_event
 from ._fuzz_cases import Case, smaller
-from .run import _judge
+from ._outcomes import judge
 
 # A plugin that rested after its crashes would hide its other faults.
 LIMITS = Limits(grace=0.1, restarts=10**9, backoff=0.001)
@@ -146,7 +146,7 @@ class Search:
             for budget in [min(link.budget, self._hurry[link.plugin]) if hurried else link.budget]
         )
         variant = Generation(routes={route.hook.name: attrs.evolve(route, links=copies)})
-        outcome = await _judge(self._runtime, read_event(case, self._runtime.hooks), variant)
+        outcome = await judge(self._runtime, read_event(case, self._runtime.hooks), variant)
         self.calls.update({link: copy.calls for link, copy in zip(links, copies, strict=True)})
         if any(failure.kind not in ("error", "invalid") for failure in outcome.failures):
             await self._recover()

@@ -14,7 +14,7 @@ import trio
 from .._host._runtime import Runtime
 from .._measure import SECOND, Latencies, closed_loop, open_loop
 from ._events import Recorded
-from .run import _judge
+from ._outcomes import judge
 
 _WARM_UP = 0.1  # of the run's length
 
@@ -90,12 +90,12 @@ class Run:
 
         with trio.move_on_after(self._seconds * _WARM_UP):
             for recorded in itertools.cycle(events):
-                await _judge(runtime, recorded)
+                await judge(runtime, recorded)
         jobs = []
         for recorded in events:
             # A closed loop of emits, which never wait, would only measure how fast events are dropped.
             emits = self._load.rate and recorded.hook.kind == "observe"
-            call = partial(emit, recorded) if emits else partial(_judge, runtime, recorded)
+            call = partial(emit, recorded) if emits else partial(judge, runtime, recorded)
             jobs.append((call, self._hooks[recorded.hook.name].latencies))
         for hook, tally in self._hooks.items():
             tally.endings.subtract(_failures(runtime, hook))

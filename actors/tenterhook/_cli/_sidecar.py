@@ -24,8 +24,8 @@ from ..adapters._json import BadInput, read_object
 from ._approvals import listing
 from ._events import Recorded, read_event
 from ._http import Endpoint, Gate, Refused, encode
+from ._outcomes import judge, wire_form
 from ._tokens import Role
-from .run import _judge, wire_form
 
 _T = TypeVar("_T")
 
@@ -76,7 +76,7 @@ class _HookOptions(_Request):
 
 
 async def _dispatch(runtime: Runtime, body: bytes) -> object:
-    return wire_form(await _judge(runtime, _event(runtime, body)))
+    return wire_form(await judge(runtime, _event(runtime, body)))
 
 
 async def _emit(runtime: Runtime, body: bytes) -> object:

@@ -8,17 +8,15 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import click
-import msgspec
 
 from tenterhook_protocol._hook import Hook
 from tenterhook_protocol._merge import allows, is_final, merge
 from tenterhook_protocol._outcome import Opinion, Outcome
 
-from .._actors._generation import Generation
-from .._actors._life import resolution_token
 from .._host._runtime import Runtime
 from ._events import BadLine, EventReader, Recorded, open_events
 from ._options import config_option
+from ._outcomes import judge, plain_result, wire_form
 from ._running import run_runtime
 from ._terminal import claim_stdout, log_to_stderr, printable, warn
 
@@ -64,7 +62,7 @@ class _Replay:
                         self._erase_bar(self._has_bar)
                         warn(item)
                     else:
-                        self._report(item, await _judge(runtime, item))
+                        self._report(item, await judge(runtime, item))
                 bar.update(reader.position - bar.pos)
 
     def write(self, line: str) -> None:
@@ -87,38 +85,6 @@ class _Replay:
     def _erase_bar(self, needed: bool) -> None:
         if needed:
             click.echo("\r\033[K", nl=False, err=True)
-
-
-async def _judge(runtime: Runtime, recorded: Recorded, generation: Generation | None = None) -> Outcome:
-    """Dispatch an event whose approvals nobody will answer."""
-    outcome = await runtime.dispatch(recorded.hook.name, recorded.event, recorded.ctx, generation=generation)
-    for opinion in outcome.opinions:
-        # Nobody will be asked. A plugin keeps its `on_resolution` callback until it has heard so.
-        if (token := resolution_token(opinion.result)) is not None:
-            runtime._dispatcher.call_back(opinion.plugin, token, "cancelled")
-    return outcome
-
-
-def wire_form(outcome: Outcome) -> dict[str, Any]:
-    """Return an outcome as programs get it, from this command and from the sidecar."""
-    record = {
-        "allowed": outcome.allowed,
-        "result": _plain(outcome.result),
-        "decidedBy": outcome.decided_by,
-        "failures": msgspec.to_builtins(list(outcome.failures)),
-    }
-    if outcome.audited:
-        record["audited"] = [
-            {"plugin": each.plugin, "result": _plain(each.result)} for each in outcome.audited
-        ]
-    return record
-
-
-def _plain(result: object) -> Any:
-    plain = msgspec.to_builtins(result)
-    if getattr(result, "require_approval", None):
-        plain["requireApproval"].pop("onResolution", None)
-    return plain
 
 
 def _verdict(hook: Hook, outcome: Outcome) -> str:
@@ -157,7 +123,7 @@ def _said(hook: Hook, opinion: Opinion) -> dict[str, Any]:
     result = opinion.result
     if result is not None and hook.kind != "evaluate":
         result = merge(hook, None, result, opinion.plugin)
-    fields = (_plain(result) or {}).items()
+    fields = (plain_result(result) or {}).items()
     return {key: value for key, value in fields if value is not False and (key, value) not in _SAYS_NOTHING}
 
 
