@@ -29,6 +29,10 @@ def answered(chain, answer):
         yield call, {} if step["fails"] or step["late"] else step["result"] or {}
 
 
+def a_guard_failed(answer):
+    return not answer["allowed"] and not answer["result"]
+
+
 @rule("Every call has a budget")
 def budgets(chain):
     if chain["synchronous"]:
@@ -75,7 +79,7 @@ def reasons(chain):
 @rule("An asker gets a second look at changed params")
 def second_look(chain):
     answer = yield
-    if chain["hook"] != "before_tool_call" or answer["result"].get("block"):
+    if chain["hook"] != "before_tool_call" or answer["result"].get("block") or a_guard_failed(answer):
         return
     params, askers, overtaken = chain["event"]["params"], [], []
     for (plugin, _), reply in answered(chain, answer):
@@ -83,8 +87,6 @@ def second_look(chain):
             params, overtaken = reply["params"], list(askers)
         if "requireApproval" in reply:
             askers.append((plugin, reply))
-    if not answer["allowed"] and not answer["result"]:  # a guard failed
-        return
     for plugin, reply in overtaken:
         answer["calls"].append([plugin, [params]])
         if reply.get("params", params) != params:
@@ -110,3 +112,26 @@ def chained(chain):
         value = chain["event"][field]
         for call, reply in answered(chain, answer):
             call[1], value = [value], reply.get(field, value)
+
+
+@rule("A rewritten payload has no `trustedLocalMedia`")
+def media_trust(chain):
+    answer = yield
+    if chain["hook"] != "reply_payload_sending" or a_guard_failed(answer):
+        return
+    if any("payload" in reply for _, reply in answered(chain, answer)):
+        payload = dict(answer["result"].pop("payload", chain["event"]["payload"]))
+        payload.pop("trustedLocalMedia", None)
+        if payload != chain["event"]["payload"]:
+            answer["result"]["payload"] = payload
+
+
+@rule("White space is Python's")
+def white_space(chain):
+    if chain["hook"] == "before_agent_finalize":
+        for retry in (reply["retry"] for reply in replies(chain) if "retry" in reply):
+            # Quoted, so that JavaScript finds nothing more to trim.
+            retry["instruction"] = (text := retry["instruction"].strip()) and f"'{text}'"
+    answer = yield
+    if chain["hook"] == "before_agent_finalize" and (retry := answer["result"].get("retry")):
+        retry["instruction"] = retry["instruction"][1:-1]

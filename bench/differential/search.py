@@ -116,7 +116,8 @@ async def compare(hooks: list[str], chains: int, seed: int) -> str:
                     await trio.to_thread.run_sync(search, ask, hook, -(-chains // len(hooks)), seed, tally)
                 except Unexplained as fault:
                     faults.append(str(fault))
-    if faults:
-        raise click.ClickException("\n\n".join(["no rule explains these differences", *faults]))
     rows = [[title, f"{count:,}"] for title, count in tally.items()]
-    return table([f"{len(hooks)} hooks, seed {seed}; no difference is unexplained", "Chains"], rows)
+    summary = table([f"{len(hooks)} hooks, seed {seed}", "Chains"], rows)
+    if faults:
+        raise click.ClickException("\n\n".join(["no rule explains these differences", *faults, summary]))
+    return f"{summary}\n\nNo difference is unexplained."
