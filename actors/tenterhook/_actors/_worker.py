@@ -68,6 +68,7 @@ class Worker(Tenant):
             life.site.loop.cancellation(),
             life.site.loop.inner_scopes(),
         )
+        no_variables = Context()
         signal: object = PARKED
         while (call := (yield signal)) is not None:
             self.call = call
@@ -95,7 +96,7 @@ class Worker(Tenant):
             if self.waited:
                 if not life.finish(self, call, reply):
                     return
-                self.task.context = Context()
+                self.task.context = no_variables
                 signal = PARKED
             elif reply is None and not call.interrupted:
                 signal = PARKED
