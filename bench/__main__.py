@@ -1,12 +1,13 @@
 """Tenterhook beside its peers. Each command prints Markdown. The peers are installed on first use."""
 
+import asyncio
 from functools import partial
 from pathlib import Path
 
 import click
 import trio
 
-from . import containment, peers, scaling, speed, workloads
+from . import containment, frameworks, interfaces, mcp_proxy, peers, scaling, speed, workloads
 from .differential import HOOKS
 from .events import read_tool_calls
 
@@ -31,8 +32,12 @@ def some_of(table):
     )
 
 
+def report(text):
+    click.echo(f"{text}\n\n{peers.machine()}")
+
+
 def show(function, *args, **kwargs):
-    click.echo(f"{trio.run(partial(function, *args, **kwargs))}\n\n{peers.machine()}")
+    report(trio.run(partial(function, *args, **kwargs)))
 
 
 @click.group(help=__doc__, context_settings={"show_default": True})
@@ -58,6 +63,38 @@ def features(**options):
 def grid(**options):
     """Guards in every engine, by plugins, payload and callers."""
     show(speed.compare, "Plugins x payload x callers", **options)
+
+
+@main.command("interfaces", context_settings={"default_map": {"rounds": 5, "seconds": 0.05}})
+@some_of(interfaces.ROWS)
+@rounds
+@seconds
+def every_interface(**options):
+    """Each interface on a small and a large input, beside its floor."""
+    report(interfaces.compare(**options))
+
+
+@main.command("frameworks")
+def adapters():
+    """What each adapter adds to a run of its framework."""
+    report(asyncio.run(frameworks.compare()))
+
+
+@main.command()
+def mcp():
+    """A tool call through `tenterhook mcp`, against talking to the server directly."""
+    report(mcp_proxy.compare())
+
+
+@main.command("state", context_settings={"default_map": {"rounds": 3, "seconds": 1.0}})
+@rounds
+@seconds
+@click.option("--sessions", type=click.IntRange(101), default=100_000, help="Stored sessions, against 100.")
+def stores(**options):
+    """What a turn costs each store. Needs Linux and PostgreSQL's programs."""
+    from . import state  # only this command needs pytest
+
+    report(state.compare(**options))
 
 
 @main.command()

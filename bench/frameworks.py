@@ -1,17 +1,17 @@
-"""What each adapter adds to a run of its framework: ``python -m bench.frameworks``.
+"""What each adapter adds to a run of its framework.
 
 A run is two requests to a scripted model and one tool call, under a guard, a redactor, a prompt note and an
 `agent_end` observer. Runs with and without the adapter take turns, and the medians of the process's
 CPU time are printed, the runtime's thread included.
 """
 
-import asyncio
 import sys
 from pathlib import Path
 from statistics import median
 from time import process_time
 
 import tenterhook as th
+from tenterhook._measure import duration, table
 
 RUNS = 200
 
@@ -33,7 +33,7 @@ def script(request):
     return "done" if request.results else [("bash", {"command": "ls"})]
 
 
-async def compare(runtime, kind):
+async def row(runtime, kind):
     rigs = [kind(None, "async", script), kind(runtime, "async", script)]
     times = [[], []]
     for _ in range(RUNS):
@@ -42,20 +42,13 @@ async def compare(runtime, kind):
                 rig.agent.model = rig.model()
             start = process_time()
             await rig.arun()
-            taken.append((process_time() - start) * 1000)
-    bare, guarded = map(median, times)
-    print(f"| {kind.name} | {bare:.1f} | {guarded:.1f} |")
+            taken.append(process_time() - start)
+    return [kind.name, *(duration(median(taken)) for taken in times)]
 
 
-async def main():
+async def compare():
     sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
     from frameworks import RIGS
 
-    print("| Framework | Bare, ms | With Tenterhook, ms |\n|---|--:|--:|")
     async with th.start_runtime(plugins=[usual], state=":memory:") as runtime:
-        for kind in RIGS:
-            await compare(runtime, kind)
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
+        return table(["Framework", "Bare", "With Tenterhook"], [await row(runtime, kind) for kind in RIGS])

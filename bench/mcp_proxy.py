@@ -13,8 +13,6 @@ import click
 
 from tenterhook._measure import duration, table
 
-from .peers import machine
-
 PLUGINS = Path(__file__).parent.parent / "examples" / "plugins"
 SERVER = """
 from mcp.server import MCPServer
@@ -71,8 +69,7 @@ def round_trip(process, tool, size):
     return seconds
 
 
-@click.command(help=__doc__)
-def main():
+def compare():
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         processes = [stack.enter_context(start(folder, *route)) for route in ROUTES.items()]
         for process in processes:
@@ -82,8 +79,4 @@ def main():
             # In turns, so that a busy moment weighs on every route alike.
             turns = [[round_trip(process, tool, size) for process in processes] for _ in range(rounds)]
             rows.append([name, *(duration(statistics.median(each)) for each in zip(*turns, strict=True))])
-    click.echo(f"{table(['Median round trip', *ROUTES], rows)}\n\n{machine()}")
-
-
-if __name__ == "__main__":
-    main()
+    return table(["Median round trip", *ROUTES], rows)

@@ -10,14 +10,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import click
 import trio
 from tests.stores import Server, query
 
 import tenterhook as th
 from tenterhook._measure import duration, table
-
-from .peers import machine
 
 KINDS = ("nothing queued", "one injection", "one approval")
 CALLERS = 16
@@ -177,19 +174,13 @@ async def growth(server, folder, sizes, turns=500):
     return table(["Store", "Turn", *(f"{size:,} sessions" for size in sizes), "Ratio"], rows, labels=2)
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
-@click.option("--seconds", type=click.FloatRange(0.01), default=1.0, help="The length of a round.")
-@click.option("--rounds", type=click.IntRange(1), default=3, help="Rounds for each figure.")
-@click.option("--sessions", type=click.IntRange(101), default=100_000, help="Stored sessions, against 100.")
-def main(seconds, rounds, sessions):
+def compare(seconds, rounds, sessions):
     server = Server(fsync="on", shared_buffers="128MB", shared_preload_libraries="pg_stat_statements")
     with server, tempfile.TemporaryDirectory() as folder:
         query(server.url(), "CREATE EXTENSION pg_stat_statements")
-        click.echo(throughput(server, folder, seconds, rounds) + "\n")
-        click.echo(trio.run(growth, server, folder, (100, sessions)) + "\n")
+        tables = (
+            throughput(server, folder, seconds, rounds),
+            trio.run(growth, server, folder, (100, sessions)),
+        )
         ((version,),) = query(server.url(), "SHOW server_version")
-    click.echo(f"{machine()} SQLite {sqlite3.sqlite_version}, PostgreSQL {version.split()[0]}.")
-
-
-if __name__ == "__main__":
-    main(prog_name="python -m bench.state")
+    return "\n\n".join([*tables, f"SQLite {sqlite3.sqlite_version}, PostgreSQL {version.split()[0]}."])

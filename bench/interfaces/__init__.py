@@ -1,0 +1,89 @@
+"""Every interface on a small and a large input, each beside its floor.
+
+A case is an async context manager. It takes an `Input`, and yields two calls: ours and the floor's.
+"""
+
+import asyncio
+import itertools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import trio
+
+from tenterhook._measure import Latencies, closed_loop, duration, table
+
+from . import commands, library
+from .inputs import Input, make_input
+
+
+class Row(NamedTuple):
+    title: str
+    floor: str
+    case: Callable
+    run: Callable = trio.run
+    sizes: tuple[str, ...] = ("small", "large")
+
+
+def in_asyncio(function, *args):
+    return asyncio.run(function(*args))
+
+
+COPY = "a checkpoint and a copy"
+ROWS = {
+    "gate": Row("Gate: `before_tool_call`", COPY, library.gate),
+    "modify": Row("Modify: `before_prompt_build`", COPY, library.modify),
+    "claim": Row("Claim: `before_dispatch`", COPY, library.claim),
+    "evaluate": Row("Evaluate: `skill_proposal_evaluate`", COPY, library.evaluate),
+    "observe": Row("Observe: `agent_end`", COPY, library.observe),
+    "emit": Row("`emit`, until it is heard", COPY, library.emit),
+    "call-tool": Row("`call_tool`", COPY, library.call_tool),
+    "bare-turn": Row("`turn`, no plugins", "a checkpoint", library.bare_turn),
+    "turn": Row("`turn`", COPY, library.turn),
+    "delivery": Row("A message and its reply", COPY, library.delivery),
+    "masking": Row("`transcript.write`, no plugins", "one regular expression", library.masking),
+    "redactor": Row("The example redactor", "one regular expression", library.redactor),
+    "sqlite": Row("`turn` with an injection, SQLite", "a bare write", library.on_sqlite),
+    "postgresql": Row("`turn` with an injection, PostgreSQL", "a bare write", library.on_postgresql),
+    "process": Row("Gate, one plugin in a process", "a pipe round trip", library.process),
+    "asyncio": Row("Gate, from asyncio", "a thread hop and a copy", library.from_asyncio, in_asyncio),
+    "blocking": Row("Gate, from blocking code", "a thread hop and a copy", library.blocking, in_asyncio),
+    "sidecar": Row("Gate, through the sidecar", "a bare HTTP handler", commands.sidecar),
+    "run": Row("`tenterhook run --json`, per event", "parsing the line", commands.run),
+    "hook": Row("`tenterhook hook`", "starting Python", commands.hook),
+    "hook-server": Row("`tenterhook hook --server`", "starting Python", commands.hook_with_server),
+    "import": Row("`import tenterhook`", "starting Python", commands.bare_import, sizes=("small",)),
+    "import-all": Row("Importing `open_runtime`", "importing trio", commands.full_import, sizes=("small",)),
+}
+
+
+async def alone(callers):
+    await callers[0]()
+
+
+async def medians(row: Row, given: Input, rounds: int, seconds: float) -> list[float]:
+    """Ours and the floor take turns, so that whatever else the machine does falls on both alike."""
+    async with row.case(given) as calls:
+        jobs = [(call, Latencies()) for call in calls]
+        for call in calls:
+            await call()
+        for _, job in itertools.product(range(rounds), jobs):
+            await closed_loop(itertools.repeat(job), callers=1, seconds=seconds, together=alone)
+    return [latencies.quantile(0.5) / getattr(call, "batch", 1) for call, latencies in jobs]
+
+
+def compare(rows: list[Row], rounds: int, seconds: float) -> str:
+    lines = []
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = {size: make_input(Path(folder), size) for size in ("small", "large")}
+        for row in rows:
+            click.echo(f"{row.title} ...", err=True)
+            cells = []
+            for size in row.sizes:
+                ours, floor = row.run(medians, row, inputs[size], rounds, seconds)
+                cells += [duration(ours), duration(floor), f"{ours / floor:,.1f}x"]
+            lines.append([row.title, row.floor, *cells, *[""] * (6 - len(cells))])
+    header = ["Median time of", "Floor", "Small", "Floor", "Ratio", "1 MB", "Floor", "Ratio"]
+    return table(header, lines, labels=2)

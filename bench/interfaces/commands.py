@@ -1,0 +1,129 @@
+"""The interfaces that are programs. Nothing else runs meanwhile, so these calls block."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
+from http.client import HTTPConnection
+
+TENTERHOOK = ("-c", "from tenterhook._cli import main; main()")  # as the installed script does
+BARE_SERVER = """
+import json, hypercorn.trio, trio
+
+async def app(scope, receive, send):
+    parts = [await receive()]
+    if scope["type"] == "lifespan":
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+    else:
+        while parts[-1].get("more_body"):
+            parts.append(await receive())
+        body = json.dumps(json.loads(b"".join(part["body"] for part in parts))).encode()
+        headers = [(b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+async def main():
+    config = hypercorn.Config.from_mapping(bind=["127.0.0.1:0"], errorlog=None)
+    async with trio.open_nursery() as nursery:
+        print(*await nursery.start(hypercorn.trio.serve, app, config), flush=True)
+
+trio.run(main)
+"""
+
+
+def python(given, *arguments):
+    """Start Python with its bytecode cached, as an installed package's is."""
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(given.folder / "cache")}
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, *arguments], stdin=pipe, stdout=pipe, env=env)
+
+
+async def finish(given, *arguments, data=b"", expect=b""):
+    with python(given, *arguments) as process:
+        output, _ = process.communicate(data)
+    assert process.returncode == 0
+    assert expect in output, output[:200]
+
+
+@contextmanager
+def serving(given, *arguments):
+    with python(given, *arguments) as server:
+        try:
+            yield server.stdout.readline().split()[-1].decode()
+        finally:
+            server.terminate()
+
+
+def open_sidecar(given):
+    return serving(given, *TENTERHOOK, "serve", "-c", given.config, "--state", ":memory:", "--port", "0")
+
+
+@asynccontextmanager
+async def sidecar(given):
+    line = given.line
+
+    async def post(connection):
+        connection.request("POST", "/v1/dispatch", line, {"Authorization": f"Bearer {token}"})
+        assert b'"params"' in connection.getresponse().read()
+
+    def connect(url):
+        return closing(HTTPConnection(url.removeprefix("http://")))
+
+    with open_sidecar(given) as url, serving(given, "-c", BARE_SERVER) as bare_url:
+        token = (given.folder / ".tenterhook" / "tokens" / "dispatch").read_text().strip()
+        with connect(url) as ours, connect(bare_url) as bare:
+            yield partial(post, ours), partial(post, bare)
+
+
+@asynccontextmanager
+async def run(given):
+    line = given.line + b"\n"
+    # Few enough that they fit in the pipe, which nobody empties while they are written.
+    batch = max(1, 30_000 // len(line))
+
+    async def call():
+        process.stdin.write(line * batch)
+        process.stdin.flush()
+        for _ in range(batch):
+            assert b'"params"' in process.stdout.readline()
+
+    async def floor():
+        json.loads(line)
+
+    call.batch = batch
+    with python(given, *TENTERHOOK, "run", "--json", "-c", given.config) as process:
+        yield call, floor
+
+
+def hook_calls(given, *options):
+    event = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Bash", "tool_use_id": "1"}
+    data = json.dumps(event | {"tool_input": given.params}).encode()
+    command = (*TENTERHOOK, "hook", "claude-code", "-c", given.config, *options)
+    return (
+        partial(finish, given, *command, data=data, expect=b"updatedInput"),
+        partial(finish, given, "-c", "import sys; sys.stdin.buffer.read()", data=data),
+    )
+
+
+@asynccontextmanager
+async def hook(given):
+    yield hook_calls(given)
+
+
+@asynccontextmanager
+async def hook_with_server(given):
+    with open_sidecar(given) as url:
+        yield hook_calls(given, "--server", url)
+
+
+@asynccontextmanager
+async def bare_import(given):
+    yield [partial(finish, given, "-c", code) for code in ("import tenterhook", "")]
+
+
+@asynccontextmanager
+async def full_import(given):
+    yield [partial(finish, given, "-c", c) for c in ("from tenterhook import open_runtime", "import trio")]
