@@ -48,6 +48,7 @@ class Diagnostics(logging.Handler, SpanProcessor):
         super().__init__()
         self.marker = secrets.token_hex(8)
         self.read, self.leaks = Counter(), {}
+        self.stderr = ""
 
     def check(self, where, text):
         self.read[where] += 1
@@ -72,8 +73,9 @@ class Diagnostics(logging.Handler, SpanProcessor):
                 os.dup2(original, 2)
                 os.close(original)
                 file.seek(0)
-                self.check("stderr", text := file.read())
-                sys.stderr.write(text)
+                self.stderr = file.read()
+                self.check("stderr", self.stderr)
+                sys.stderr.write(self.stderr)
 
 
 class Load:
@@ -248,6 +250,8 @@ def main(minutes, seed, trace, show_errors):
         click.echo(f"{title}: {', '.join(f'{name} {count:,}' for name, count in sorted(counts.items()))}")
     faults = [f"{fault} ({count} times)" for fault, count in load.faults.items()]
     faults += [f"the marker is in {where}: {text[:500]}" for where, text in diagnostics.leaks.items()]
+    if "Traceback" in diagnostics.stderr:
+        faults.append("a thread or a child died of an exception")
     if len(samples) >= 30:
         faults += growth(samples)
     else:

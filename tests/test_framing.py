@@ -9,7 +9,7 @@ import pytest
 import trio
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from kit import GOOD, TOOL, answers, entries, kinds, on
+from kit import BAD, GOOD, TOOL, answers, entries, in_file, kinds, on
 from msgspec.msgpack import Ext, encode
 
 import tenterhook as th
@@ -165,3 +165,26 @@ def test_a_child_that_asks_and_never_reads_is_ended(monkeypatch):
 def test_a_wrong_start_is_a_load_error(first):
     with pytest.raises(th.LoadError, match="plugin 'p'"):
         meet(b"", first)
+
+
+async def test_calls_that_reach_a_crashing_child_do_not_break_it(capfd):
+    setup = """
+        async def crash():
+            time.sleep(0.02)  # More calls pile up meanwhile.
+            raise KeyError
+
+        @api.on("before_tool_call")
+        async def check(event):
+            if event.tool_name == "bad":
+                api.start_soon(crash)
+            await trio.sleep_forever()
+    """
+    async with th.open_runtime(config=in_file(setup, isolation="process")) as runtime:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(runtime.dispatch, TOOL, BAD)
+            while not runtime.status().plugins["p"].restarts:
+                nursery.start_soon(runtime.dispatch, TOOL, GOOD)
+                await trio.sleep(0.001)
+            nursery.cancel_scope.cancel()
+        assert "KeyError" in runtime.status().plugins["p"].reason
+    assert "Traceback" not in capfd.readouterr().err

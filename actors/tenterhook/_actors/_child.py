@@ -47,6 +47,7 @@ class Child(logging.Handler):
         self._id_of: dict[Call, int] = {}
         self._request_ids = itertools.count()
         self._answers: dict[int, trio.MemorySendChannel[frames.Answer]] = {}
+        self._crashed = False
         self.scope = trio.CancelScope()
 
     def take(self, frame: frames.ToChild) -> None:
@@ -83,7 +84,7 @@ class Child(logging.Handler):
         self._nursery.cancel_scope.cancel()
 
     def _invoke(self, frame: frames.Invoke) -> None:
-        if (handler := self._life.handlers.get(frame.handler)) is None:
+        if self._crashed or (handler := self._life.handlers.get(frame.handler)) is None:
             return  # The life has crashed, and the host is about to hear.
         hook = handler.hook
         link = Link(None, None, self._life.id, frame.handler, hook, handler.registration, inf)  # type: ignore[arg-type]
@@ -121,6 +122,7 @@ class Child(logging.Handler):
         pass
 
     def crashed(self, reason: str, where: tuple[str, ...] = (), /) -> None:
+        self._crashed = True
         self._pipe.send(frames.Crashed(reason, where))
 
     async def request(self, call: Call | None, method: str, body: bytes) -> bytes:

@@ -29,7 +29,7 @@ class Pipe:
 
     def send(self, frame: msgspec.Struct) -> None:
         """Raises `InvalidMessage` if the frame is too large. A closed peer shows in `receive`, not here."""
-        body = pack(frame)
+        body = pack(frame, "frame")
         self._unsent.append(memoryview(len(body).to_bytes(_HEADER) + body))
         if len(self._unsent) == 1 and not self._write():
             self._writer.unpark()
@@ -39,6 +39,7 @@ class Pipe:
         """How many frames the peer has yet to take."""
         return len(self._unsent)
 
+    @trio.lowlevel.enable_ki_protection
     async def keep_writing(self) -> NoReturn:
         while True:
             await (trio.lowlevel.wait_writable(self._socket) if self._unsent else self._writer.park())

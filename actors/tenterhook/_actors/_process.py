@@ -142,6 +142,7 @@ class ProcessLife:
                 child.kill()  # In case it has left the group.
                 await child.wait()
 
+    @trio.lowlevel.enable_ki_protection
     async def _listen(self, child: trio.Process) -> None:
         try:
             await self._pipe.receive(self._take)
@@ -151,6 +152,7 @@ class ProcessLife:
             await trio.sleep(0.05)  # Its exit status says more, if it has one.
             self._end("its process closed its pipe")
 
+    @trio.lowlevel.enable_ki_protection
     async def _await_exit(self, child: trio.Process) -> None:
         code = await child.wait()
         with suppress(InvalidMessage):
@@ -239,6 +241,7 @@ class ProcessLife:
         self._requests[frame.id] = frame.call, trio.CancelScope()
         self._nursery.start_soon(self._answer, frame, self._requests[frame.id][1])
 
+    @trio.lowlevel.enable_ki_protection
     async def _answer(self, frame: frames.Request, scope: trio.CancelScope) -> None:
         call = self._calls.get(frame.call or 0)
         answer = frames.Answer(frame.id, error=OVER)
