@@ -53,7 +53,7 @@ PLANTED = """
 @pytest.mark.parametrize("isolation", ["task", "process"])
 def test_each_kind_of_failure_is_found_shrunk_and_replayed(isolation):
     plugin = in_file(PLANTED, isolation=isolation, hooks={"allowConversationAccess": True})
-    status, found, _ = fuzz(config(plugin), "--save", "found.jsonl", "--seconds", "8")
+    status, found, _ = fuzz(config(plugin), "--save", "found.jsonl", "--examples", "300")
     assert status == 1
     assert {heading: (case["event"], case.get("ctx")) for heading, case in found.items()} == {
         "p: before_tool_call (error)": ({"toolName": "db_", "params": {"table": "users"}}, None),
@@ -143,6 +143,12 @@ def test_a_process_that_dies_is_a_finding():
     setup = 'api.on("message_sending", lambda event: os._exit(3) if event.to else None)'
     status, found, _ = fuzz(config(in_file(setup, isolation="process")), "--examples", "1")
     assert (status, list(found)) == (1, ["p: message_sending (crashed)"])
+
+
+def test_a_handler_that_holds_the_gil_ends_the_run():
+    plugin = in_file('api.on("message_sending", lambda event: sum(range(10**15)), timeout_ms=100)')
+    status, _, errors = tenterhook("fuzz", "-c", config(plugin))
+    assert status == 1 and 'p.py", line 6' in errors
 
 
 def test_what_cannot_be_fuzzed_is_an_error():

@@ -1,5 +1,6 @@
 """Trying events on the plugins, and cutting each fault that shows down to a small event."""
 
+import faulthandler
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import combinations
@@ -24,6 +25,7 @@ LIMITS = Limits(grace=0.1, restarts=10**9, backoff=0.001)
 # only the event that it ends up with is given the real budget.
 _HURRY = 0.25
 _SHRINK_SECONDS = 15
+_STUCK_SECONDS = 10
 
 
 @attrs.frozen
@@ -146,7 +148,12 @@ class Search:
             for budget in [min(link.budget, self._hurry[link.plugin]) if hurried else link.budget]
         )
         variant = Generation(routes={route.hook.name: attrs.evolve(route, links=copies)})
-        outcome = await judge(self._runtime, read_event(case, self._runtime.hooks), variant)
+        # A runaway regex in a task holds the GIL, and then only this C thread can end the run: with status 1.
+        faulthandler.dump_traceback_later(sum(link.budget for link in links) + _STUCK_SECONDS, exit=True)
+        try:
+            outcome = await judge(self._runtime, read_event(case, self._runtime.hooks), variant)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
         self.calls.update({link: copy.calls for link, copy in zip(links, copies, strict=True)})
         if any(failure.kind not in ("error", "invalid") for failure in outcome.failures):
             await self._recover()
