@@ -138,22 +138,72 @@ def test_input_that_is_not_an_object_is_shown_as_input():
     assert rig.requests[2].results == ["ONE", "TWO"]
 
 
-def test_a_tool_that_can_not_be_guarded_does_not_run():
+def as_a_tool(rig):
+    """Put the rig's agent behind another, which the script has to ask first."""
+    rig.agent = agents.Agent("outer", model=rig.agent.model, tools=[rig.agent.as_tool("inner", "Ask.")])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_tools_that_a_subclass_finds_are_guarded(nested):
     class Own(agents.Agent):
         async def get_all_tools(self, context):
             return self.tools
 
-    with hosted(WAY, [bash("rm x")], examples=GUARD) as rig:
+    script = [*[[("inner", {"input": "go"})]] * nested, bash("rm x", "ls"), "a", "b"]
+    with hosted(WAY, script, examples=GUARD) as rig:
         rig.agent = Own("own", model=rig.agent.model, tools=rig.agent.tools)
-        with pytest.raises(agents.UserError, match="can't guard the FunctionTool 'bash'"):
-            rig.run()
+        if nested:
+            as_a_tool(rig)
+        rig.run()
+    assert rig.ran == ["ls"]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("saved", [False, True])
+def test_shell_and_patch_calls_are_guarded_after_the_sdks_own_approval(nested, saved):
+    ran = []
+
+    class Editor:
+        create_file = update_file = delete_file = staticmethod(lambda op: ran.append(op.path))
+
+    def calls(id, command):
+        common = {"id": id, "call_id": id, "status": "completed"}
+        yield ResponseFunctionShellToolCall(**common, type="shell_call", action={"commands": [command]})
+        common |= {"id": id * 2, "call_id": id * 2}
+        operation = {"type": "delete_file", "path": id}
+        yield ResponseApplyPatchToolCall(**common, type="apply_patch_call", operation=operation)
+
+    async def main():
+        state = (await rig.runner.run(rig.agent, "go")).to_state()
+        if saved:
+            state = await agents.RunState.from_json(rig.agent, state.to_json())
+        for item in state.get_interruptions():
+            state.approve(item)
+        await rig.runner.run(rig.agent, state)
+
+    def keep(event):
+        return {"block": event.derived_paths == [os.path.abspath("a")]}
+
+    tools = [
+        agents.ShellTool(lambda request: ran.extend(request.data.action.commands) or "", needs_approval=True),
+        agents.ApplyPatchTool(Editor(), needs_approval=True),
+    ]
+    script = [*[[("inner", {"input": "go"})]] * nested, [*calls("a", "rm x"), *calls("b", "ls")], "a", "b"]
+    with hosted(WAY, script, tools=tools, examples=GUARD, before_tool_call=keep) as rig:
+        if nested:
+            as_a_tool(rig)
+        asyncio.run(main())
+    assert sorted(ran) == ["b", "ls"]
+
+
+def test_a_tool_that_can_not_be_guarded_does_not_run():
     computer = agents.ComputerTool(lambda run_context: None)
     with (
         hosted(WAY, [], tools=[computer], examples=GUARD) as other,
         pytest.raises(th.HostError, match="can't guard the ComputerTool"),
     ):
         other.run()
-    assert rig.ran == [] and other.requests == []
+    assert other.requests == []
 
 
 def test_a_tool_with_an_output_schema_can_be_blocked_and_its_timeout_leaves_out_the_approval():

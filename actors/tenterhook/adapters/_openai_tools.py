@@ -5,12 +5,12 @@ import json
 import re
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from functools import cache, partial, wraps
 from typing import Any
 
 from agents import (
-    AgentBase,
     ApplyPatchOperation,
     ApplyPatchResult,
     ApplyPatchTool,
@@ -25,6 +25,7 @@ from agents import (
     ShellTool,
     Tool,
 )
+from agents.run_internal import run_loop, tool_actions, turn_resolution
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _invoke_function_tool_with_metadata
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
@@ -49,25 +50,47 @@ _PATCH = re.compile(
 
 @cache
 def guard_agents() -> None:
-    """Have every agent hand out guarded tools within one of our runs, and its own outside them.
+    """Have the SDK's runner use guarded tools within one of our runs, and the agents' own outside them.
 
     Copies of the agents would not do: the SDK reaches others by handoffs, as tools, by cloning and from a
-    saved state, and asks MCP servers for more tools at each step. All of them pass this one method.
+    saved state, and asks MCP servers for more tools at each step.
     """
-    own = AgentBase.get_all_tools
+    for module in (run_loop, turn_resolution):
+        vars(module)["get_all_tools"] = _guarding_discovery(vars(module)["get_all_tools"])
+    # These are swapped only as they run, because a paused call resumes only with the very same tool.
+    for action, field in (
+        (tool_actions.CustomToolAction, "custom_tool"),
+        (tool_actions.ShellAction, "shell_tool"),
+        (tool_actions.LocalShellAction, "local_shell_tool"),
+        (tool_actions.ApplyPatchAction, "apply_patch_tool"),
+    ):
+        action.execute = _guarding_action(action.execute, field)  # type: ignore[method-assign]
 
-    @wraps(own)
-    async def get_all_tools(self: Any, run_context: Any) -> list[Tool]:
-        tools = await own(self, run_context)
+
+def _guarding_discovery(discover: Callable[..., Awaitable[list[Tool]]]) -> Callable[..., Any]:
+    @wraps(discover)
+    async def get_all_tools(*args: Any, **kwargs: Any) -> list[Tool]:
+        tools = await discover(*args, **kwargs)
         if (run := current_run.get()) is None:
             return tools
-        tools = [_guarded(tool) for tool in tools if run.allows_tool(tool.name)]
+        tools = [tool for tool in tools if run.allows_tool(tool.name)]
         for tool in tools:
             if isinstance(tool, ComputerTool):
                 require_guarded(run, tool)
-        return tools
+        return [_guarded(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
 
-    AgentBase.get_all_tools = get_all_tools  # type: ignore[method-assign]
+    return get_all_tools
+
+
+def _guarding_action(execute: Callable[..., Awaitable[Any]], field: str) -> Callable[..., Any]:
+    @wraps(execute)
+    async def guarded(*, call: Any, **rest: Any) -> Any:
+        if current_run.get() is not None:
+            call = copy(call)
+            setattr(call, field, _guarded(getattr(call, field)))
+        return await execute(call=call, **rest)
+
+    return guarded
 
 
 def require_guarded(run: Run, tool: Tool) -> None:
