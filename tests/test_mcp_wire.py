@@ -287,6 +287,21 @@ def test_a_task_is_guarded_and_its_result_redacted(proxy):
     assert "withheld" in proxy.respond(result=secret)["error"]["message"]
 
 
+def test_a_task_of_the_tasks_extension_is_redacted_with_its_status_message(proxy):
+    task = {"taskId": "t2", "status": "failed", "statusMessage": "hush"}
+    masked = task | {"statusMessage": "*"}
+    proxy.call("mask", _meta=VERSION)
+    assert proxy.respond(result=task | {"resultType": "task"})["result"] == masked | {"resultType": "task"}
+    proxy.server.send(method="notifications/tasks", params=task | {"error": {"code": 1, "message": "hush"}})
+    assert proxy.client.receive()["params"] == masked | {"error": {"code": 1, "message": "*"}}
+    proxy.request("tasks/list")
+    listed = proxy.respond(result={"tasks": [task, task | {"taskId": "old"}]})["result"]["tasks"]
+    assert listed == [masked, {"taskId": "old", "status": "failed"}]
+    proxy.request("tasks/get", taskId="old")
+    old = proxy.respond(result={"taskId": "old", "status": "completed", "result": {"content": []}})["result"]
+    assert old["status"] == "failed" and "result" not in old
+
+
 def test_unknown_methods_and_fields_pass_both_ways(proxy):
     for sender, receiver in itertools.permutations([proxy.client, proxy.server]):
         request = {"jsonrpc": "2.0", "id": "x", "method": "new/thing", "params": {"n": 10**30, "s": "\ud800"}}

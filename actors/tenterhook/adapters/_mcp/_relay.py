@@ -140,7 +140,8 @@ class Relay:
         self._tasks[str(task.get("taskId"))] = origin
         if len(self._tasks) > _MAX_TASKS:
             del self._tasks[next(iter(self._tasks))]
-        return {**response, "result": await self._redact(result, origin)}
+        redacted = await self._redact(task, origin)
+        return {**response, "result": redacted if task is result else result | {"task": redacted}}
 
     async def _ask_about_task(self, job: Job, request: Json) -> Json | None:
         with job.scope:
@@ -150,18 +151,27 @@ class Relay:
         params = request.get("params") or {}
         if request["method"] == "tasks/result":
             return await self._redact_task(response, params)
-        if response.get("result") is None:
+        if (result := response.get("result")) is None:
             return response
-        return {**response, "result": await self._redact_task(response["result"], params)}
+        if isinstance(tasks := result.get("tasks"), list):
+            tasks = [await self._redact_task(each, each) for each in tasks if isinstance(each, dict)]
+            return {**response, "result": result | {"tasks": tasks}}
+        return {**response, "result": await self._redact_task(result, params)}
 
     async def _redact_task(self, holder: Json, params: Json) -> Json:
-        if origin := self._tasks.get(str(params.get("taskId"))):
-            return await self._redact(holder, origin)
+        origin = self._tasks.get(str(params.get("taskId")))
+        if origin or not self._redacts:
+            return await self._redact(holder, origin or {})
+        # A task can outlive the proxy that saw it start. Without its tool's name, a redactor may be skipped.
+        rest = {name: value for name, value in holder.items() if name not in _results.TASK_OUTPUT}
         if holder.get("result") is None and holder.get("error") is None:
-            return holder
-        # Without the tool's name, a redactor that is meant for it would not be called.
-        rest = {name: value for name, value in holder.items() if name not in ("result", "error")}
+            return rest
+        rest |= {"status": "failed"} if "status" in rest else {}
         return rest | failure(INVALID_PARAMS, "The task is unknown to the proxy, so its result is withheld")
+
+    @property
+    def _redacts(self) -> bool:
+        return self._runtime._dispatcher.handles("tool_result_persist")
 
     async def _redact(self, holder: Json, origin: Json) -> Json:
         async def redactor(message: Json) -> Json:
@@ -170,5 +180,4 @@ class Relay:
             return await self._runtime.transcript.redact(message, ctx)
 
         # Taking a large result apart is most of the proxy's own work.
-        wanted = "tool_result_persist" in self._runtime.status().chains
-        return await _results.redact(holder, redactor) if wanted else holder
+        return await _results.redact(holder, redactor) if self._redacts else holder

@@ -18,6 +18,9 @@ from ._peer import Json
 
 Redactor = Callable[[Json], Awaitable[Mapping[str, Any]]]
 
+#: Where a task holds what its tool said.
+TASK_OUTPUT = ("result", "error", "statusMessage")
+
 _STRUCTURED = "structuredContent"
 _RESERVED = "io.modelcontextprotocol/"
 # A block's tags and its base64.
@@ -33,7 +36,7 @@ def refusal(text: str) -> Json:
 
 
 async def redact(holder: Json, redactor: Redactor) -> Json:
-    """Return `holder` with its `result` or `error` redacted. It is the same object if nothing changed."""
+    """Return a response or a task with its tool's output redacted: the same object if nothing changed."""
     result = holder.get("result")
     if isinstance(result, dict) and (redacted := await _redact(result, redactor)) is not result:
         holder = {**holder, "result": redacted}
@@ -46,6 +49,10 @@ async def redact(holder: Json, redactor: Redactor) -> Json:
                 "message": "\n".join(_texts(redacted["content"])),
             }
             holder = {**holder, "error": error | {name: redacted[name] for name in rest if name in redacted}}
+    if isinstance(status := holder.get("statusMessage"), str):
+        result = {"content": [_block(status)], "isError": holder.get("status") == "failed"}
+        if (redacted := await _redact(result, redactor)) is not result:
+            holder = {**holder, "statusMessage": "\n".join(_texts(redacted["content"]))}
     return holder
 
 
