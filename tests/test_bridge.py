@@ -317,6 +317,22 @@ def test_a_cron_job_runs_on_the_hosts_loop():
     asyncio.run(main())
 
 
+def test_an_overdue_cron_job_waits_until_the_host_has_its_runtime(tmp_path):
+    async def main():
+        entered, seen = False, asyncio.Queue()
+        async with th.start_runtime(state=state, cron=False) as runtime:
+            await runtime.cron.add(name="tick", schedule={"kind": "every", "everyMs": 1000})
+        await asyncio.sleep(1)
+        # The host's loop is busy during the start, and finds the job and its runtime ready at once.
+        asyncio.get_running_loop().call_soon(time.sleep, 0.3)
+        async with th.start_runtime(state=state, cron=lambda job: seen.put_nowait(entered)):
+            entered = True
+            assert await asyncio.wait_for(seen.get(), 10)
+
+    state = tmp_path / "state.db"
+    asyncio.run(main())
+
+
 def test_ctrl_c_in_a_blocking_call_cancels_the_chain():
     hanging = Hanging()
 

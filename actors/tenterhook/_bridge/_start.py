@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import trio
+
 from tenterhook_protocol._errors import HostError, LoadError
 from tenterhook_protocol._limits import Limits
 
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# For the host to bind the name after `as`, which its cron function is likely to use.
+_HEAD_START = 0.1
+
 
 class start_runtime:
     """Run `open_runtime`, with the same arguments, on a thread of its own.
@@ -36,6 +41,7 @@ class start_runtime:
         self._limits: Limits = options.get("limits") or Limits()
         self._home: LoopThread[Runtime] | None = None
         self._bridge: Bridge
+        self._handed_over = trio.Event()
 
     def __enter__(self) -> Any:
         home = self._start(None)
@@ -69,12 +75,18 @@ class start_runtime:
             raise HostError("this runtime has been started already; call start_runtime again for another")
         options = dict(self._options)
         if callable(runner := options.get("cron")):
-            options["cron"] = lambda job: call_unattended(loop, partial(runner, job))
+            options["cron"] = partial(self._run_job, loop, runner)
         self._home = LoopThread("tenterhook", partial(open_runtime, **options))
         return self._home
 
+    async def _run_job(self, loop: asyncio.AbstractEventLoop | None, runner: Any, job: object) -> Any:
+        await self._handed_over.wait()
+        return await call_unattended(loop, partial(runner, job))
+
     def _view(self, home: LoopThread[Runtime], blocks: bool) -> View:
         self._bridge = Bridge(home)
+        if callable(self._options.get("cron")):
+            threading.Timer(_HEAD_START, home.soon, [self._handed_over.set]).start()
         return View(self._bridge, self._bridge.runtime, blocks)
 
     def _wait_open(self, home: LoopThread[Runtime]) -> None:
