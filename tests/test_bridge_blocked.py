@@ -186,6 +186,29 @@ def test_a_turn_that_opened_without_the_loop_goes_on_with_it(blocker):
     assert [(event.success, len(event.messages)) for event in ends] == [(True, 2)]
 
 
+@pytest.mark.parametrize("ctx", [{}, {"runId": "r"}])
+def test_a_turn_that_opened_without_the_loop_keeps_its_run_context(blocker, ctx):
+    seen = []
+
+    @th.plugin("keeper")
+    def keeper(api):
+        @api.on("before_prompt_build", priority=1)
+        async def keep(event, ctx):
+            await api.set_run_context(ctx.run_id, "n", 1)
+
+        @api.on(TOOL)
+        async def look(event, ctx):
+            seen.append(await api.get_run_context(ctx.run_id, "n"))
+            seen.append(await api.set_run_context(ctx.run_id, "n", 2))
+
+    with th.start_runtime(plugins=[keeper, blocker.on("before_prompt_build")]) as runtime:
+        with runtime.turn("hello", ctx) as turn:
+            blocker.release()
+            turn.check_tool("t", {})
+        runtime.check_tool("t", {}, {"runId": turn.ctx.run_id})
+    assert seen == [1, True, 2, False]
+
+
 def test_a_turn_that_is_open_finishes_without_the_loop(blocker):
     (inputs, asked), (outputs, said) = recorder("llm_input", "a"), recorder("llm_output", "b")
     calls, ended = recorder("model_call_ended", "c")

@@ -353,6 +353,17 @@ async def test_a_cleanup_that_fails_does_not_stop_the_next(autojump_clock):
         assert calls == [("reset", 5)]
 
 
+async def test_run_context_outlasts_a_pause(runtime):
+    async with runtime.turn("hello", {"sessionKey": "s", "runId": "run"}) as turn:
+        await turn.pause()
+    assert await call(runtime, "set_run_context", "run", "n", 1)
+    async with runtime.resume_turn({"sessionKey": "s"}):
+        async with runtime.resume_turn({"sessionKey": "s"}) as parallel:
+            await parallel.pause()
+        assert await call(runtime, "get_run_context", "run", "n") == 1
+    assert await call(runtime, "set_run_context", "run", "n", 2) is False
+
+
 async def test_run_context_lasts_until_five_seconds_after_its_run(runtime, autojump_clock):
     runtime.sessions.begin_run("run")
     for name in "ab":

@@ -24,6 +24,8 @@ class Witness(msgspec.Struct, eq=False):
     dispatches: dict[Dispatch, Outcome | None] = {}
     #: The hook of each event that the task has emitted.
     emitted: list[str] = []
+    #: The id of the run that the call has begun, if its caller gave none.
+    run_id: str | None = None
     #: The call was finished elsewhere, so what is left of it here must come to nothing.
     replaced: bool = False
 

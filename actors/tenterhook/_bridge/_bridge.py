@@ -139,5 +139,5 @@ class Bridge:
             return self.block(Request("await", self._dispatcher.dispatch, args, kwargs))
 
         # On the same clock, because a turn may take one reading on each loop.
-        loop = LoopThread("tenterhook spare", partial(open_spare, self.runtime), self.home.clock)
+        loop = LoopThread("tenterhook spare", partial(open_spare, self.home), self.home.clock)
         return Spare(loop, Twins(self.runtime, loop.opened.result()), self._outbox, dispatch)

@@ -27,6 +27,7 @@ from .._actors._generation import Generation
 from .._actors._site import Site, open_site
 from .._actors._stalled import give_up, position
 from .._actors._witness import Witness
+from .._host._run_context import RunContexts
 from .._host._runtime import Runtime
 from .._state import StateError, Store
 from ._callbacks import Callback
@@ -62,6 +63,7 @@ class Understudy(Attempt):
         super().__init__(first.crossing, spare.loop)
         self._first, self._spare, self._since = first, spare, since
         self._progress = _progress(first.witness)
+        self.witness.run_id = first.witness.run_id
         self._dispatches = list(first.witness.dispatches.copy().items())
         self._ran: list[Callback] = []
         self._emitted: list[tuple[str, list[Call]]] = []
@@ -207,11 +209,21 @@ class _NoStore(Store):
         pass
 
 
+class _RunsAtHome:
+    """Run context stays with the plugins, so their loop is told when a run begins and ends."""
+
+    def __init__(self, home: LoopThread[Runtime], real: RunContexts) -> None:
+        self.begin, self.end = partial(home.soon, real.begin), partial(home.soon, real.end)
+
+
 @asynccontextmanager
-async def open_spare(real: Runtime) -> AsyncIterator[Runtime]:
-    """Give a runtime with `real`'s services and none of its plugins or state."""
+async def open_spare(home: LoopThread[Runtime]) -> AsyncIterator[Runtime]:
+    """Give a runtime with the services of the one at `home`, and none of its plugins or state."""
+    real = home.opened.result()
     site = real._dispatcher._site
     async with open_site(site.hooks, site.limits, None, watch=False) as spare:
         dispatcher = _SpareDispatcher(spare, real._dispatcher)
         store = _NoStore("no state", dispatcher.nursery, timeout=site.limits.state, threads=1)
-        yield Runtime(dispatcher, store, real._options, real._config, real._file)
+        runtime = Runtime(dispatcher, store, real._options, real._config, real._file)
+        runtime.sessions._runs = _RunsAtHome(home, real._runs)  # type: ignore[assignment]
+        yield runtime

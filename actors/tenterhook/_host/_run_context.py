@@ -1,6 +1,6 @@
 """Values that a plugin keeps in memory for the length of one run."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Collection
 from typing import Any
 
@@ -23,7 +23,8 @@ _MAX_UNANNOUNCED_RUNS = 10_000
 class RunContexts:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._values: dict[str, dict[str, dict[str, str]]] = {}
-        self._running: set[str] = set()
+        #: A run can be entered several times at once, as by the parallel tool calls of a paused turn.
+        self._running: Counter[str] = Counter()
         self._unannounced: OrderedDict[str, None] = OrderedDict()
         self._lingering: OrderedDict[str, float] = OrderedDict()
         self._ended: OrderedDict[str, None] = OrderedDict()
@@ -33,12 +34,18 @@ class RunContexts:
 
     def begin(self, run_id: str) -> None:
         self._expire()
-        self._running.add(run_id)
+        self._running[run_id] += 1
         for runs in (self._unannounced, self._lingering, self._ended):
             runs.pop(run_id, None)
 
-    def end(self, run_id: str) -> None:
-        self._running.discard(run_id)
+    def end(self, run_id: str, paused: bool = False) -> None:
+        if (entered := self._running.pop(run_id, 1)) > 1:
+            self._running[run_id] = entered - 1
+            return
+        if paused:  # It may never be resumed here.
+            if run_id in self._values:
+                self._keep_unannounced(run_id)
+            return
         self._unannounced.pop(run_id, None)
         if run_id in self._values:
             self._lingering.setdefault(run_id, trio.current_time() + _LINGER_S)
@@ -66,11 +73,14 @@ class RunContexts:
             return False
         self._values.setdefault(run_id, {})[plugin] = values
         if run_id not in self._running:
-            self._unannounced[run_id] = None
-            self._unannounced.move_to_end(run_id)
-            if len(self._unannounced) > _MAX_UNANNOUNCED_RUNS:
-                del self._values[self._unannounced.popitem(last=False)[0]]
+            self._keep_unannounced(run_id)
         return True
+
+    def _keep_unannounced(self, run_id: str) -> None:
+        self._unannounced[run_id] = None
+        self._unannounced.move_to_end(run_id)
+        if len(self._unannounced) > _MAX_UNANNOUNCED_RUNS:
+            del self._values[self._unannounced.popitem(last=False)[0]]
 
     async def _clear(self, plugin: str, request: ClearRunContext) -> None:
         values = self._of(plugin, request.run_id)

@@ -181,9 +181,9 @@ class Sessions:
         """Keep plugins' run context for `run_id` until `end_run`."""
         self._runs.begin(run_id)
 
-    def end_run(self, run_id: str) -> None:
-        """Refuse further run context for `run_id`, and drop what there is after 5 seconds."""
-        self._runs.end(run_id)
+    def end_run(self, run_id: str, *, paused: bool = False) -> None:
+        """Refuse further run context for `run_id` and drop it after 5 seconds, unless it has only paused."""
+        self._runs.end(run_id, paused)
 
     async def load_turn(self, key: str) -> bytes | None:
         """Return the session's paused turn, as it is stored."""

@@ -142,7 +142,7 @@ class Turns:
             exception = caught
             raise
         finally:
-            self._sessions.end_run(run_id)
+            self._sessions.end_run(run_id, paused=turn._state == "paused")
             await turn._close(exception)
 
 
