@@ -110,6 +110,13 @@ def test_a_prompt_followed_by_a_prefilled_answer_is_gated():
     assert rig.requests == [] and "hunter2" not in rig.stored("s")
 
 
+def test_no_checkpoint_has_a_blocked_prompt_if_they_are_saved_at_exit():
+    with hosted(WAY, [], before_agent_run=lambda _: {"outcome": "block", "reason": "r"}) as rig:
+        rig.call("invoke", "hunter2", "s", durability="exit")
+    history = repr(list(rig.keeping.checkpointer.list(THREAD)))
+    assert "could not be sent" in history and "hunter2" not in history
+
+
 def test_an_agent_within_a_tool_has_a_turn_of_its_own():
     def delegate():
         """Delegate."""
