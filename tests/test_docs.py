@@ -34,6 +34,8 @@ BLOCK = re.compile(
 FILE_NAME = re.compile(r"(?:#|//) ([\w./-]+\.\w+)\n")
 LEADS_TO_OUTPUT = re.compile(r"\s*(.*[Pp]rints:)?\s*")
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+LINK = re.compile(r"\]\((?!https?://)([^)#]*)(?:#([^)]*))?\)")
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def body_of(block):
@@ -90,7 +92,7 @@ def check_page(page, folder):
                 run(shell, folder, where, expected=output, status=status, stderr=subprocess.STDOUT)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     check_page(page, tmp_path)
@@ -111,3 +113,30 @@ def test_a_wrong_example_is_caught(text, tmp_path):
     page.write_text(text)
     with pytest.raises(AssertionError, match=r"page\.md:\d"):
         check_page(page, tmp_path)
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    for path, anchor in LINK.findall(prose(page)):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield f"{page.name}: {path}#{anchor}"
+
+
+def test_links_lead_somewhere():
+    pages = [*PAGES, *ROOT.glob("examples/**/*.md")]
+    assert [link for page in pages for link in broken_links(page)] == []
+
+
+def test_a_broken_link_is_caught(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text("## `/x` y\n[1](#x-y) [2](a.md#z) [3](b.md)")
+    assert list(broken_links(page)) == ["a.md: a.md#z", "a.md: b.md#"]
