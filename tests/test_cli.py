@@ -170,6 +170,24 @@ def test_a_pipe_is_answered_at_once_and_a_signal_shuts_down_cleanly(number):
         assert (process.wait(20), process.stderr.read()) == (128 + number, b"goodbye\n")
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "pass\n{0}",
+        "{0}",
+        "async def hold(event): {0}\n    api.on('before_tool_call', hold, timeout_ms=600_000)",
+    ],
+    ids=["import", "setup", "handler"],
+)
+def test_a_signal_interrupts_a_plugin_that_blocks(body):
+    config = configure("\n    " + body.format("print('holding', flush=True); __import__('time').sleep(600)"))
+    with running("run", *config) as process:
+        process.stdin.write(call("ls"))
+        assert process.stderr.readline() == b"holding\n"
+        process.terminate()
+        assert process.wait(30) == 143 and b"without a clean shutdown" not in process.stderr.read()
+
+
 def test_what_shutdown_cut_short_is_reported():
     config = configure("""
     @api.on("gateway_stop", timeout_ms=600_000)

@@ -3,12 +3,16 @@
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import trio
 
+from .._actors._loading import find_plugins
+from .._actors._watchdog import _on_watch
 from .._host._runtime import Runtime, open_runtime
 from ._terminal import warn
 
@@ -25,8 +29,12 @@ def run_runtime(main: Callable[[Runtime], Awaitable[object]], **options: Any) ->
     async def run() -> int:
         runtime = None
         with trio.CancelScope() as scope, _cancel_on_signal(scope) as received:
-            async with open_runtime(**options) as runtime:
-                await main(runtime)
+            try:
+                async with open_runtime(**options) as runtime:
+                    await main(runtime)
+            except KeyboardInterrupt:
+                if not received:
+                    raise
         for step in runtime.unfinished if runtime else ():
             warn(f"Did not finish before shutdown: {step}")
         return 128 + received[0] if received else 0
@@ -47,11 +55,16 @@ def _cancel_on_signal(scope: trio.CancelScope) -> Iterator[list[int]]:
     timer = threading.Timer(_LAST_RESORT_SECONDS, give_up)
     timer.daemon = True
 
-    def on_signal(number: int, frame: object) -> None:
+    def on_signal(number: int, frame: FrameType | None) -> None:
         received.append(number)
         if len(received) == 1:
             token.run_sync_soon(scope.cancel)
             timer.start()
+            for watchdog in _on_watch:  # Or a plugin that holds the loop would keep the cancellation out.
+                watchdog.hurried = True
+            # An import has no checkpoint at which to be cancelled, and no plugin has started yet.
+            if any(each.f_code is find_plugins.__code__ for each, _ in traceback.walk_stack(frame)):
+                raise KeyboardInterrupt
         elif number == signal.SIGINT:
             # Only a second Ctrl-C: `timeout` and other supervisors send SIGTERM to the group as well.
             give_up()
