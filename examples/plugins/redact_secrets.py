@@ -6,16 +6,24 @@ import msgspec
 
 import tenterhook as th
 
-# Where a pattern has a group, that part is kept, so that a reader can tell what was there.
+
+def word(*starts):
+    """Match any of `starts` at the start of a word."""
+    return "(?:" + "|".join(rf"{start}(?<!\w{start})" for start in starts) + ")"
+
+
+# Where a pattern has a group, that part is kept, so that a reader can tell what was there. Each begins with
+# plain characters, which `re` can skip ahead to. A leading `\b` or `(?i)` makes it many times slower.
 PATTERNS = (
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
-    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
-    r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|AIza)[\w-]{20,}",
-    r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]+",  # JSON Web Tokens
-    r"(?i)(\bauthorization[\"']?: *[\"']?(?:bearer|basic) +)[\w.~+/=-]+",
+    word("A[KS]IA") + r"[A-Z0-9]{16}\b",  # AWS
+    word("gh[pousr]_", "github_pat_", "glpat-", "xox[abprs]-", "sk-", "sk_live_", "rk_live_", "AIza")
+    + r"[\w-]{20,}",
+    r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]+",  # JSON Web Tokens
+    r"([Aa](?i:uthorization(?<!\wauthorization)[\"']?: *[\"']?(?:bearer|basic) +))[\w.~+/=-]+",
     r"(://[^\s:/@]*+:)[^\s/@]++(?=@)",  # The password in a URL
     r"((?:PASSWORD|SECRET|TOKEN|API_KEY|ACCESS_KEY|SECRET_KEY)=)(?:\"[^\"\n]*\"|'[^'\n]*'|\S+)",
-    r"(?i)((?:password|secret|token|api_?key)\": *\")(?:\\.|[^\"\\])++",
+    r'(":(?i:(?<=password":)|(?<=secret":)|(?<=token":)|(?<=apikey":)|(?<=api_key":)) *")(?:\\.|[^"\\])++',
 )
 SECRET_FIELD = re.compile(r"(?i)(?:password|secret|token|api_?key)$")
 

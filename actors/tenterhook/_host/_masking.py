@@ -11,17 +11,15 @@ from tenterhook_protocol._wire import MAX_DEPTH
 
 MASK = "[masked]"
 
+# Each branch begins with a literal and only then looks behind, so `re` skips ahead: several times faster.
 _CREDENTIAL = re.compile(
     r"""
       -----BEGIN\ [A-Z ]{0,20}PRIVATE\ KEY-----(?:[^-]|-(?!----))*+-----END\ [A-Z ]{0,20}PRIVATE\ KEY-----
-    | (?<![\w-])(?:
-          sk-(?=[\w-]{0,64}[A-Z])[\w-]{32,}
-        | gh[pousr]_[A-Za-z0-9]{36,} | github_pat_\w{60,}
-        | xox[abprs]-\d[\w-]{20,}
-        | AKIA[A-Z0-9]{16}\b
-        | AIza[\w-]{35}
-      )
-    | (?<=Authorization:\ Bearer\ )[\w.~+/=-]{16,}
+    | s(?<![\w-].) k-(?=[\w-]{0,64}[A-Z])[\w-]{32,}
+    | g(?<![\w-].) (?: h[pousr]_[A-Za-z0-9]{36,} | ithub_pat_\w{60,} )
+    | x(?<![\w-].) ox[abprs]-\d[\w-]{20,}
+    | A(?<![\w-].) (?: KIA[A-Z0-9]{16}\b | Iza[\w-]{35} )
+    | :(\ Bearer\ )(?<=Authorization:\ Bearer\ )[\w.~+/=-]{16,}
     """,
     re.VERBOSE | re.ASCII,
 )
@@ -55,7 +53,7 @@ def _mask(value: object, depth: int = 0, *, by_key: bool = False) -> object:
     if depth > MAX_DEPTH:
         return MASK
     if isinstance(value, str):
-        return _CREDENTIAL.sub(MASK, value)
+        return _CREDENTIAL.sub(lambda match: f": Bearer {MASK}" if match[1] else MASK, value)
     if isinstance(value, list | tuple):
         return [_mask(item, depth + 1, by_key=by_key) for item in value]
     if isinstance(value, Mapping):
