@@ -2,6 +2,7 @@
 
 # This runs at every tool call. Only the child process, or printing the settings, imports the runtime.
 
+import gc
 import json
 import os
 import select
@@ -106,8 +107,12 @@ def command(
             seconds = timeout or DEADLINES[event]
 
             def work(parent: Parent) -> None:
+                # Imports leave next to no garbage, and looking for it takes a seventh of the whole command.
+                gc.disable()
                 from ._hook_runtime import answer_once
 
+                gc.freeze()
+                gc.enable()
                 answer_once(parent, cli, payload, config or "", state, wait, seconds)
 
             answer = ask_child(work, seconds)
@@ -118,6 +123,7 @@ def command(
     except Exception as error:
         _refuse(cli, data, f"raised {type(error).__name__}")
     click.echo(answer)
+    gc.freeze()  # The CLI waits for our exit, whose last collection is a tenth of a call to the sidecar.
 
 
 def _check_options(
