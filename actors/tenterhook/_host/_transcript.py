@@ -25,7 +25,8 @@ def without_details(messages: Iterable[Any]) -> list[Any]:
     """Return `messages` as a model may read them: no tool result has its `details`."""
     return [
         {key: value for key, value in message.items() if key != "details"}
-        if _is_tool_result(message) and "details" in message
+        # A history is long, and most of it fails the first test, which is the cheap one.
+        if (type(message) is not dict or "details" in message) and _is_tool_result(message)
         else message
         for message in messages
     ]
