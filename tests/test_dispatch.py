@@ -4,7 +4,7 @@ import logging
 import pytest
 import trio
 import trio.testing
-from kit import BAD, END, GOOD, TOOL, answers, entries, hangs, kinds, on
+from kit import BAD, END, GOOD, TOOL, answers, entries, hangs, kinds, on, tasks
 
 import tenterhook as th
 
@@ -81,6 +81,20 @@ async def test_thousands_of_chains_interleave(autojump_clock):
     async with th.open_runtime(plugins=plugins, config=config) as runtime, trio.open_nursery() as nursery:
         for number in range(3000):
             nursery.start_soon(call, number % 7)
+
+
+async def test_the_tasks_of_a_rush_end_after_it(autojump_clock):
+    async def handler(event):
+        await trio.sleep(1)
+
+    async with th.open_runtime(plugins=[on(TOOL, handler)]) as runtime:
+        before = tasks()
+        async with trio.open_nursery() as nursery:
+            for _ in range(1000):
+                nursery.start_soon(runtime.dispatch, TOOL, GOOD)
+        assert tasks() - before >= 1000
+        await trio.sleep(10)
+        assert tasks() - before <= 128
 
 
 async def test_a_busy_plugin_takes_calls_in_turn_within_their_budgets(autojump_clock):

@@ -107,6 +107,77 @@ async def test_changes_in_place_reach_nobody(vandal):
     assert [(params, ctx["requester"].role_ids)] == seen == [({"env": {"A": "1"}}, ["admin"])]
 
 
+async def sets_a_key(event):
+    event.params["A"] = event.params.get("A") + "changed"
+
+
+async def adds_to_a_key(event):
+    event.params["A"] += "changed"
+
+
+async def deletes_a_key(event):
+    if "A" in event.params:
+        del event.params["A"]
+
+
+async def calls_a_method(event):
+    event.params.get("A") and event.params.clear()
+
+
+async def keeps_the_getter(event):
+    get = event.params.get
+    get.__self__.clear()
+
+
+async def passes_it_on(event):
+    dict.update(event.params, {"A": event.params["A"] + "changed"})
+
+
+async def changes_it_within(event):
+    event.params["A"] and any(event.params.clear() for _ in "x")
+
+
+@pytest.mark.parametrize(
+    "vandal",
+    [
+        sets_a_key,
+        adds_to_a_key,
+        deletes_a_key,
+        calls_a_method,
+        keeps_the_getter,
+        passes_it_on,
+        changes_it_within,
+    ],
+)
+async def test_flat_params_are_shared_only_with_handlers_that_cannot_change_them(vandal):
+    seen, params = [], {"A": "1"}
+
+    async def host_changes_its_own(event):
+        params["A"] = "the host's"
+
+    async def witness(event):
+        seen.append(event.params["A"])
+
+    plugins = [on(TOOL, vandal), on(TOOL, host_changes_its_own, "host"), on(TOOL, witness, "witness")]
+    async with th.open_runtime(plugins=plugins) as runtime:
+        assert (
+            await runtime.dispatch(TOOL, th.BeforeToolCallEvent(tool_name="t", params=params)) == th.Outcome()
+        )
+    assert (seen, params) == (["1"], {"A": "the host's"})
+
+
+async def test_an_observer_looks_things_up_in_what_was_emitted():
+    seen, params = [], {"A": "1"}
+
+    async def witness(event):
+        seen.append(event.params["A"])
+
+    async with th.open_runtime(plugins=[on("after_tool_call", witness)]) as runtime:
+        runtime.emit("after_tool_call", {"toolName": "t", "params": params})
+        params.clear()
+    assert seen == ["1"]
+
+
 async def test_a_plugin_keeps_no_hold_on_its_result():
     kept = {"env": {"A": "1"}}
     async with th.open_runtime(plugins=[on(TOOL, answers({"params": kept}))]) as runtime:

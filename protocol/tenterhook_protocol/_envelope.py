@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple, force_setattr, replace
 
 from ._errors import HostError, InvalidMessage
 from ._hook import Hook
@@ -40,6 +40,8 @@ class Envelope(msgspec.Struct, gc=False):
     copiers: dict[str, Callable[[], Any]] = {}
     #: Some part is large enough to be worth leaving encoded until a handler reads it.
     bulky: bool = False
+    #: Each part is a dict of strings and numbers, of which `event` holds a copy that is not the host's.
+    flat: bool = True
 
     def size(self) -> int:
         """Return roughly how many bytes it keeps alive, once detached."""
@@ -49,7 +51,7 @@ class Envelope(msgspec.Struct, gc=False):
     def detached(self) -> "Envelope":
         """Return a copy that keeps none of the host's mutable objects alive."""
         event = replace(self.event, **_blanks(self.event.__class__))
-        return replace(self, event=event, ctx=replace(self.ctx, **_blanks(self.ctx.__class__)))
+        return replace(self, event=event, ctx=replace(self.ctx, **_blanks(self.ctx.__class__)), flat=False)
 
     def without(self, blanks: Mapping[str, Any]) -> "Envelope":
         """Return a copy with `blanks` in place of those fields of the event."""
@@ -66,8 +68,11 @@ class Envelope(msgspec.Struct, gc=False):
         data = self.parts[name] = pack(value, wire_name)
         # Most tools' params hold only strings and numbers. Copying those is six times faster than decoding.
         if type(value) is dict and _SHAREABLE.issuperset(map(type, value.values())):
-            self.copiers[name] = value.copy().copy
+            value, self.event = value.copy(), self.event.__copy__()
+            force_setattr(self.event, name, value)
+            self.copiers[name] = value.copy
         else:
+            self.flat = False
             self.copiers[name] = partial(decode, data)
             self.bulky |= len(data) > _BULKY
 

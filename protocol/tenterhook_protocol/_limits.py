@@ -26,7 +26,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     concurrency: int = 1024
     """Calls under way, unless the plugin's entry says otherwise."""
     threads: int = 32
-    """Threads for a hook's `def` handlers, unless the entry gives a `concurrency`; as many again for `emit`."""
+    """Threads for one hook's `def` handlers, unless the entry gives a `concurrency`; as many for `emit`."""
     stuck_threads: int = 256
     """Abandoned threads that have not ended, past which `def` handlers are unavailable."""
     emit_count: int = 10_000

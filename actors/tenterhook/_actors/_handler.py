@@ -32,12 +32,8 @@ class Handler:
     #: The event's mutable fields that it reads, and those of the context if it reads that.
     copies: tuple[str, ...]
     ctx_copies: Decoders | None
-    #: Whether it needs an event of its own. If not, all that it reads is frozen.
-    personal: bool = attrs.field(init=False)
-
-    @personal.default
-    def _reads_anything_mutable(self) -> bool:
-        return bool(self.copies) or self.ctx_copies is not None
+    #: Whether it needs an event of its own even when the envelope is flat.
+    personal: bool = False
 
     def read(self, value: object) -> Any:
         """Return what the function returned as a result, or raise `InvalidMessage`."""
@@ -57,14 +53,17 @@ def make_handler(
     """Check a registration, raising `LoadError`. `fixed` are fields of it that plugins don't set."""
     registration = _read_options(hook, options)
     takes_ctx = _takes_ctx(hook, fn)
-    reads = fields_read(fn, hook.event.__struct_fields__, takes_ctx)
+    only_looks = fields_read(fn, hook.event.__struct_fields__, takes_ctx)
+    reads = None if only_looks is None else frozenset(only_looks)
+    copies = tuple(name for name, _ in decoders(hook.event, reads))
     run = runner(fn)
     return Handler(
         hook,
         replace(registration, reads=reads, **fixed),
         (lambda event: run(event, event.context)) if takes_ctx else run,
-        tuple(name for name, _ in decoders(hook.event, reads)),
+        copies,
         decoders(hook.context, None) if reads is None or "context" in reads else None,
+        only_looks is None or "context" in only_looks or not all(only_looks[name] for name in copies),
     )
 
 

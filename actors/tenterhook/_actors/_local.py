@@ -35,11 +35,14 @@ from ._process_group import run_in_group
 from ._runners import Runners
 from ._site import Site
 from ._threads import NoThread
+from ._timer import Alarm
 from ._trio_private import PARKED, Cancellation
 from ._watchdog import Tenant, calls_plugin_code
 from ._worker import ANSWERED, Worker
 
-_MAX_IDLE = 128
+# A worker takes ten times as long to make as to reuse, so those of a rush are kept until it is over.
+_USUAL_WORKERS = 128
+_RUSH_OVER = 5.0
 _CONFIG_FIELDS = ("config", "cfg")
 
 
@@ -69,6 +72,7 @@ class LocalLife:
         self.idle: list[Worker] = []
         self._busy: dict[Call, Worker] = {}
         self._deferred: list[tuple[Callable[..., object], tuple[object, ...]]] = []
+        self._trimming: Alarm | None = None
         self._ended = False
 
     @trio.lowlevel.enable_ki_protection
@@ -176,10 +180,12 @@ class LocalLife:
         worker.waited = False
         # The chain goes on from here, on this worker's stack, so the worker is not idle until it returns.
         self._owner.finished(call, reply)
-        room = min(_MAX_IDLE, self._concurrency - len(self._busy))
-        if self._ended or call.cancelled or len(self.idle) >= room:
+        workers = len(self.idle) + len(self._busy)
+        if self._ended or call.cancelled or workers >= self._concurrency:
             return False
         self.idle.append(worker)
+        if workers >= _USUAL_WORKERS and self._trimming is None:
+            self._trimming = self.site.timer.after(_RUSH_OVER, self._trim)
         return True
 
     async def unwind(self, culprit: str, own_scope: Cancellation) -> None:
@@ -304,8 +310,17 @@ class LocalLife:
             self._end()
             self._owner.crashed(reason, frames)
 
+    def _trim(self) -> None:
+        """Dismiss the spare workers, or half if calls are under way: their ends will arm this again."""
+        self._trimming = None
+        spare = len(self.idle) - _USUAL_WORKERS
+        for _ in range(spare // 2 if self._busy else spare):
+            self.idle.pop().dismiss()
+
     def _end(self) -> None:
         self._ended = True
+        if self._trimming:
+            self.site.timer.discard(self._trimming)
         self._nursery.cancel_scope.cancel()
         while self.idle:
             self.idle.pop().dismiss()

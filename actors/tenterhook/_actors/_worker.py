@@ -75,7 +75,7 @@ class Worker(Tenant):
             try:
                 handler, envelope = handlers[call.link.index], call.envelope
                 event = envelope.event
-                if handler.personal:
+                if handler.personal or (not envelope.flat and handler.copies):
                     if envelope.bulky and handler.registration.reads is not None:
                         event = Unopened(envelope)
                     else:
