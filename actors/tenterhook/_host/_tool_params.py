@@ -27,14 +27,14 @@ class Snapshot:
     def restore(self, judged: Any) -> Any:
         """Return `judged`, made of the host's own objects wherever those still have that value."""
         params = self._params
-        if judged is params or _has_value(params, self._data if judged is self.copy else try_pack(judged)):
+        if judged is params or (judged is self.copy and _has_value(params, self._data)):
             return params
         if not (isinstance(params, dict) and isinstance(judged, dict)):
-            return judged
-        return {
-            key: params[key] if key in params and _has_value(params[key], try_pack(value)) else value
-            for key, value in judged.items()
-        }
+            return params if _has_value(params, try_pack(judged)) else judged
+        same = {key for key in judged if key in params and _has_value(params[key], try_pack(judged[key]))}
+        if len(same) == len(judged) and list(judged) == list(params):
+            return params
+        return {key: params[key] if key in same else value for key, value in judged.items()}
 
 
 def try_pack(value: object) -> bytes | None:

@@ -127,7 +127,7 @@ class Tools:
         exception, a refusal or a cancellation.
         """
         context, tool_name = tool_context(ctx), _normalise(name)
-        started = result = error = None
+        started = result = error = shown = None
         try:
             verdict = await self.check_tool(name, params, context, approver=approver, cwd=cwd)
             if not verdict.allowed:
@@ -135,7 +135,7 @@ class Tools:
                 return ToolRun(**asdict(verdict))
             params = verdict.params
             if self._dispatcher.handles("after_tool_call"):
-                params = Snapshot(params).copy  # A tool is free to change its arguments.
+                shown = _shown(params)  # A tool is free to change its arguments.
             started = trio.current_time()
             result = await execute(verdict.params)
             return ToolRun(allowed=True, params=verdict.params, failures=verdict.failures, result=result)
@@ -146,7 +146,7 @@ class Tools:
             if self._dispatcher.handles("after_tool_call"):
                 event = AfterToolCallEvent(
                     tool_name=tool_name,
-                    params={key: _sendable(value) for key, value in (_named(params) or {}).items()},
+                    params=_shown(params) if shown is None else shown,
                     run_id=context.run_id,
                     tool_call_id=context.tool_call_id,
                     result=_sendable(result),
@@ -190,6 +190,13 @@ def _named(params: Any) -> dict[str, Any] | None:
         return {}
     plain = dict(params) if isinstance(params, Mapping) else Snapshot(params).copy
     return plain if isinstance(plain, dict) else None
+
+
+def _shown(params: Any) -> dict[str, Any]:
+    """Return a copy of `params` for observers, with a stand-in for each value that can't be sent."""
+    copy = Snapshot(params).copy
+    named = _named(copy) or {}
+    return {key: _sendable(value) for key, value in named.items()} if copy is params else named
 
 
 def _sendable(value: object) -> object:
