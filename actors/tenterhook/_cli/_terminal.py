@@ -1,8 +1,10 @@
 """The standard streams, and other people's text on them."""
 
+import atexit
 import logging
 import os
 import sys
+from contextlib import suppress
 from typing import BinaryIO
 
 import click
@@ -44,6 +46,12 @@ def claim_stdout() -> BinaryIO:
     ours = open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(2, 1)
     sys.stdout = sys.stderr
+
+    @atexit.register
+    def close() -> None:
+        with suppress(BrokenPipeError):  # Left to its finaliser, a reader that has gone would be reported.
+            ours.close()
+
     return ours
 
 
