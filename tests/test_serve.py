@@ -253,6 +253,11 @@ def test_shutdown_answers_everyone_and_ends_the_sessions(number):
     assert "resolved cancelled" in notes(server.config) and Path("other.db").exists()
 
 
+def test_approve_says_when_the_state_that_it_was_given_does_not_exist():
+    status, _, errors = tenterhook("approve", "--state", "typo.db")
+    assert (status, errors) == (0, "There is no state in typo.db yet.\n") and not Path("typo.db").exists()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs TCP_USER_TIMEOUT")
 def test_a_client_that_stops_reading_does_not_cost_the_plugins_their_shutdown():
     with (

@@ -2,13 +2,14 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ._client import request, server_option
 from ._options import state_option
-from ._terminal import log_to_stderr, printable
+from ._terminal import log_to_stderr, printable, warn
 from ._tokens import read_token, token_folder, tokens_option
 
 if TYPE_CHECKING:
@@ -82,6 +83,9 @@ def _from_state(config: str | None, state: str | None, id: str | None, decision:
         )
 
     log_to_stderr()
+    # Not an error, because a host makes its file only at the first write.
+    if state and "://" not in state and not Path(state).expanduser().exists():
+        warn(f"There is no state in {state} yet.")
     location = state or read_config(config, HOOKS).state
     if status := run_runtime(main, state=location, keep_sessions=True, cron=False):
         sys.exit(status)
