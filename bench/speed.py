@@ -1,15 +1,20 @@
 """Timing the engines of a row in turns, so that whatever else the machine does falls on all alike."""
 
+import logging
 import statistics
+import time
 from contextlib import AsyncExitStack
+from functools import partial
 
 import attrs
 import click
 import msgspec
 import trio
 
-from tenterhook._measure import Latencies, duration, table
+import tenterhook as th
+from tenterhook._measure import Latencies, duration, in_nursery, table
 
+from .engines import Trial
 from .peers import open_worker
 from .workloads import Row
 
@@ -79,10 +84,39 @@ async def compare(heading: str, rows: list[Row], calls, **timing) -> str:
 
 
 async def lateness(row: Row, calls, rounds: int) -> str:
-    """Each round is one burst: every caller calls once, and the engine then has time to clear up."""
+    """Each round is one burst: every caller calls once, and the engine then has time to clear up.
+
+    A handler's budget begins when it is called. In a burst that is some time after its caller began, because
+    trio runs each caller up to its checkpoint first. The peers call a handler on its caller's stack.
+    """
     budget = row.trial.timeout_ms / 1000
+    figures = await measure(row.title, row.entrants(calls), rounds=rounds, seconds=0, pause=0.2)
+    counted = [("its caller's start", figure) for figure in figures]
+    counted.insert(0, ("its handler's start", await from_handlers_start(row.trial, rounds)))
     lines = [
-        [figure.label, *(duration(figure.latencies.quantile(q) - budget) for q in (0.5, 0.99, 1))]
-        for figure in await measure(row.title, row.entrants(calls), rounds=rounds, seconds=0, pause=0.2)
+        [figure.label, since, *(duration(figure.latencies.quantile(q) - budget) for q in (0.5, 0.99, 1))]
+        for since, figure in counted
     ]
-    return table([f"{row.title}: answered after the deadline by", "p50", "p99", "Worst"], lines)
+    return table(
+        [f"{row.title}: how late", "Counting the budget from", "p50", "p99", "Worst"], lines, labels=2
+    )
+
+
+async def from_handlers_start(trial: Trial, rounds: int) -> Figures:
+    figures, started = Figures("Tenterhook"), {}
+
+    async def hangs(event):
+        started[event.tool_name] = time.perf_counter_ns()
+        await trio.sleep_forever()
+
+    async def call(name):
+        await runtime.dispatch(trial.hook, {"toolName": name, "params": {}})
+        figures.latencies.record(time.perf_counter_ns() - started[name])
+
+    logging.disable()  # as in the other engines' processes
+    plugin = th.plugin("hangs")(lambda api: api.on(trial.hook, hangs, timeout_ms=trial.timeout_ms))
+    async with th.open_runtime(plugins=[plugin], state=":memory:") as runtime:
+        for _ in range(rounds):
+            await trio.sleep(0.2)
+            await in_nursery([partial(call, str(number)) for number in range(trial.callers)])
+    return figures

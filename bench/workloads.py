@@ -23,11 +23,12 @@ class Row(NamedTuple):
 
 OPENCLAW = ("tenterhook", "openclaw")
 EVERYONE = (*OPENCLAW, "cpex", "pluggy")
+WITH_FLOOR = (*OPENCLAW, "bare")
 
 FEATURES = {
-    "guards": Row("Guards without an `await`", EVERYONE),
+    "guards": Row("Guards without an `await`", (*EVERYONE, "bare")),
     "may-wait": Row("Guards with an `await` that is not reached", OPENCLAW, Trial(handlers="may_wait")),
-    "yields": Row("Guards that yield once, 100 callers", OPENCLAW, Trial(handlers="yields", callers=100)),
+    "yields": Row("Guards that yield once, 100 callers", WITH_FLOOR, Trial(handlers="yields", callers=100)),
     "history": Row(
         "`before_prompt_build`, 200 messages, one reader",
         OPENCLAW,
@@ -35,7 +36,7 @@ FEATURES = {
         histories,
     ),
     "filters": Row(
-        "`message_sending` filters", OPENCLAW, Trial(hook="message_sending", handlers="filters"), replies
+        "`message_sending` filters", WITH_FLOOR, Trial(hook="message_sending", handlers="filters"), replies
     ),
     "asyncio": Row("Guards called from asyncio", ("tenterhook-asyncio", "cpex")),
     "plain": Row("Plain `def` guards", ("tenterhook", "to-thread"), Trial(handlers="plain")),

@@ -41,5 +41,6 @@ ENGINES = {
     "cpex-socket": Engine("cpex, Unix socket", "asyncio", "on_cpex:over_socket", peer=True),
     "pluggy": Engine("pluggy (floor)", "trio", "floors:on_pluggy", peer=True),
     "to-thread": Engine("trio.to_thread", "trio", "floors:on_threads"),
+    "bare": Engine("bare trio (floor)", "trio", "floors:bare_awaits"),
     "checkpoint": Engine("a bare checkpoint", "trio", "floors:checkpoint"),
 }

@@ -4,7 +4,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 from types import SimpleNamespace
 
+import msgspec
 import trio
+
+import tenterhook as th
+
+from .ours import handler
 
 
 def guard(needle):
@@ -45,6 +50,22 @@ async def on_threads(trial):
         return True
 
     yield [partial(call, line["event"]) for line in trial.events]
+
+
+@asynccontextmanager
+async def bare_awaits(trial):
+    """Our own handlers, awaited in a row after one checkpoint, all on one event that was built beforehand."""
+    handlers = [handler(trial.handlers, needle) for needle in trial.needles()]
+
+    async def call(event):
+        await trio.lowlevel.checkpoint()
+        for check in handlers:
+            if await check(event):
+                return False
+        return True
+
+    kind = th.HOOKS[trial.hook].event
+    yield [partial(call, msgspec.convert(line["event"], kind)) for line in trial.events]
 
 
 @asynccontextmanager
