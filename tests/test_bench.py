@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import trio
@@ -212,3 +213,11 @@ def test_a_mistake_is_named(arguments, events, message):
     done = bench(*arguments, events=events)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_the_benchmark_of_interfaces_still_fits_them():
+    rows = ["gate", "evaluate", "emit", "call-tool", "turn", "delivery", "redactor", "sqlite", "blocking"]
+    command = [sys.executable, "-m", "bench", "interfaces", "--rounds", "1", "--seconds", "0", *rows]
+    done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("x |") == 2 * len(rows)

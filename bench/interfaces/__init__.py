@@ -1,6 +1,7 @@
 """Every interface on a small and a large input, each beside its floor.
 
-A case is an async context manager. It takes an `Input`, and yields two calls: ours and the floor's.
+A case is an async context manager. It takes an `Input`, and yields two calls: ours and the floor's. A call
+that does its job several times says how many in its attribute `batch`.
 """
 
 import asyncio
@@ -31,22 +32,25 @@ def in_asyncio(function, *args):
     return asyncio.run(function(*args))
 
 
+# Text is safe to share, so the floor has a copy only where the input is lists and dicts.
 COPY = "a checkpoint and a copy"
 ROWS = {
     "gate": Row("Gate: `before_tool_call`", COPY, library.gate),
     "modify": Row("Modify: `before_prompt_build`", COPY, library.modify),
-    "claim": Row("Claim: `before_dispatch`", COPY, library.claim),
-    "evaluate": Row("Evaluate: `skill_proposal_evaluate`", COPY, library.evaluate),
+    "claim": Row("Claim: `before_dispatch`", "a checkpoint", library.claim),
+    "evaluate": Row("Evaluate: `skill_proposal_evaluate`", "a checkpoint", library.evaluate),
     "observe": Row("Observe: `agent_end`", COPY, library.observe),
     "emit": Row("`emit`, until it is heard", COPY, library.emit),
     "call-tool": Row("`call_tool`", COPY, library.call_tool),
     "bare-turn": Row("`turn`, no plugins", "a checkpoint", library.bare_turn),
     "turn": Row("`turn`", COPY, library.turn),
-    "delivery": Row("A message and its reply", COPY, library.delivery),
+    "delivery": Row("A message and its reply", "a checkpoint", library.delivery),
     "masking": Row("`transcript.write`, no plugins", "one regular expression", library.masking),
     "redactor": Row("The example redactor", "one regular expression", library.redactor),
-    "sqlite": Row("`turn` with an injection, SQLite", "a bare write", library.on_sqlite),
-    "postgresql": Row("`turn` with an injection, PostgreSQL", "a bare write", library.on_postgresql),
+    "sqlite": Row("`turn` with an injection (30 KB at most), SQLite", "a bare write", library.on_sqlite),
+    "postgresql": Row(
+        "`turn` with an injection (30 KB at most), PostgreSQL", "a bare write", library.on_postgresql
+    ),
     "process": Row("Gate, one plugin in a process", "a pipe round trip", library.process),
     "asyncio": Row("Gate, from asyncio", "a thread hop and a copy", library.from_asyncio, in_asyncio),
     "blocking": Row("Gate, from blocking code", "a thread hop and a copy", library.blocking, in_asyncio),

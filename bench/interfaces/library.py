@@ -12,6 +12,7 @@ from subprocess import PIPE, Popen
 
 import msgspec
 import trio
+from trio.lowlevel import checkpoint
 
 import tenterhook as th
 from tenterhook.testing import events
@@ -28,7 +29,7 @@ def copy(value):
 
 
 async def copy_and_yield(value):
-    await trio.lowlevel.checkpoint()
+    await checkpoint()
     copy(value)
 
 
@@ -42,12 +43,12 @@ def open_runtime(given, state=":memory:"):
 
 
 @asynccontextmanager
-async def dispatching(given, hook, event):
+async def dispatching(given, hook, event, floor=None):
     async def call():
         checked(await runtime.dispatch(hook, event, CONTEXT))
 
     async with open_runtime(given) as runtime:
-        yield call, partial(copy_and_yield, event)
+        yield call, floor or partial(copy_and_yield, event)
 
 
 def gate(given):
@@ -59,12 +60,12 @@ def modify(given):
 
 
 def claim(given):
-    return dispatching(given, "before_dispatch", {"content": f"ping {given.text}"})
+    return dispatching(given, "before_dispatch", {"content": f"ping {given.text}"}, checkpoint)
 
 
 def evaluate(given):
     event = events.skill_proposal_evaluate(candidate={"skillMd": {"content": given.text}})
-    return dispatching(given, "skill_proposal_evaluate", msgspec.to_builtins(event))
+    return dispatching(given, "skill_proposal_evaluate", msgspec.to_builtins(event), checkpoint)
 
 
 def observe(given):
@@ -113,7 +114,7 @@ async def take_turn(runtime, prompt, messages, injections=0):
 @asynccontextmanager
 async def bare_turn(given):
     async with th.open_runtime(state=":memory:") as runtime:
-        yield partial(take_turn, runtime, "Go on.", given.messages), trio.lowlevel.checkpoint
+        yield partial(take_turn, runtime, "Go on.", given.messages), checkpoint
 
 
 @asynccontextmanager
@@ -131,14 +132,14 @@ async def delivery(given):
         assert (await inbound.reply(given.text)).status == "sent"
 
     async with open_runtime(given) as runtime:
-        yield call, partial(copy_and_yield, message)
+        yield call, checkpoint
 
 
 @asynccontextmanager
 async def writing(given, config, **options):
     text = f"{given.text}AKIA{'A' * 16}"
     message = {"role": "toolResult", "toolName": "exec", "content": [{"type": "text", "text": text}]}
-    key = re.compile(r"\bAKIA[A-Z0-9]{16}")
+    key = re.compile("AKIA[A-Z0-9]{16}")
 
     async def call():
         assert (await runtime.transcript.write(message, **options))["content"][0]["text"].endswith("]")
@@ -160,12 +161,11 @@ def redactor(given):
 
 @asynccontextmanager
 async def storing(given, state, db, mark):
-    # The most that an injection may hold is far less than the large input.
-    text = f"Remember {given.text}"[:30_000]
+    text = f"Remember {given.text}"[:30_000]  # near the most that an injection may hold
     db.execute("CREATE TABLE floor (text TEXT)")
     async with open_runtime(given, state) as runtime:
         yield (
-            partial(take_turn, runtime, text, given.messages, injections=1),
+            partial(take_turn, runtime, text, [], injections=1),
             partial(trio.to_thread.run_sync, db.execute, f"INSERT INTO floor VALUES ({mark})", [text]),
         )
 
