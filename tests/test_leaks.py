@@ -1,4 +1,4 @@
-"""Timeouts, kills and reloads leave nothing behind. TENTERHOOK_LONG=1 runs them at full size."""
+"""Timeouts, kills and reloads leave nothing behind. TENTERHOOK_TEST_FULL=1 runs them at full size."""
 
 import contextlib
 import gc
@@ -14,7 +14,7 @@ from kit import BAD, GOOD, TOOL, eventually, in_file, kinds, tasks
 
 import tenterhook as th
 
-TIMEOUTS, KILLS, RELOADS = (1000, 100, 100) if os.environ.get("TENTERHOOK_LONG") else (200, 3, 20)
+TIMEOUTS, KILLS, RELOADS = (1000, 100, 100) if os.environ.get("TENTERHOOK_TEST_FULL") else (200, 3, 20)
 LIMITS = th.Limits(grace=0.1, restarts=1000, backoff=0.001)
 
 
