@@ -173,6 +173,16 @@ class Sessions:
 
     # The rest is what a turn needs.
 
+    async def enter(self, key: str, session_id: str | None, agent_id: str | None) -> tuple[str, bytes | None]:
+        """Return what `start` and `load_turn` do, with one trip to the store if the session is live."""
+        _check_key(key)
+        id, paused = await self._store.read(
+            lambda tx: (_sessions.served_id(tx, key, self._owner), _sessions.load_turn(tx, key))
+        )
+        if id is not None and session_id in (None, id):
+            return id, paused
+        return await self.start(key, session_id=session_id, agent_id=agent_id), await self.load_turn(key)
+
     async def lease_injections(self, key: str) -> Lease:
         """Take the session's queued injections, oldest first, for one turn."""
         return await self._injections.lease(key)

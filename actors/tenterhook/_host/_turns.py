@@ -77,9 +77,9 @@ class Turns:
         request = _request(fields)
         context = _context(ctx, provider, model)
         try:
-            context = await self._in_session(context)
-            if context.session_key:
-                await self.abandon_turn(context.session_key)
+            context, saved = await self._in_session(context)
+            if saved is not None:
+                await self._services.paused.abandon(context.session_key or "")
         except StateError as error:
             # The guards need no state, and the next turn starts the session.
             logger.warning("a turn goes ahead without starting its session: %s", error)
@@ -111,8 +111,7 @@ class Turns:
         request, context = _request({"messages": _listed(messages)}), _context(ctx)
         if not context.session_key:
             raise HostError("only a context with a session can resume a turn")
-        context = await self._in_session(context)
-        saved = await self._sessions.load_turn(context.session_key or "")
+        context, saved = await self._in_session(context)
         run = unpacker(Run)(saved) if saved else Run(context, _requester(context, request), announced=True)
         turn = Turn(self._services, run, request, store, mask)
         turn._saved = saved
@@ -121,16 +120,17 @@ class Turns:
 
     async def abandon_turn(self, session_key: str) -> bool:
         """End a session's paused turn as a failure, and return whether it had one."""
-        # A read first, because nearly every turn asks, and must write nothing.
+        # A read first, because a session seldom has one, and then nothing is written.
         paused = await self._sessions.load_turn(session_key) is not None
         return paused and await self._services.paused.abandon(session_key)
 
-    async def _in_session(self, ctx: AgentContext) -> AgentContext:
+    async def _in_session(self, ctx: AgentContext) -> tuple[AgentContext, bytes | None]:
+        """Return `ctx` in its live session, and that session's paused turn."""
         if not ctx.session_key:
             await trio.lowlevel.checkpoint()
-            return ctx
-        id = await self._sessions.start(ctx.session_key, session_id=ctx.session_id, agent_id=ctx.agent_id)
-        return replace(ctx, session_id=id)
+            return ctx, None
+        id, saved = await self._sessions.enter(ctx.session_key, ctx.session_id, ctx.agent_id)
+        return replace(ctx, session_id=id), saved
 
     @asynccontextmanager
     async def _running(self, turn: Turn) -> AsyncIterator[None]:
