@@ -304,7 +304,7 @@ class Messages:
 
 
 def _first(*texts: str | None) -> str:
-    return next((text for text in texts if text and text.strip()), "")
+    return next((text for text in texts if text and not text.isspace()), "")
 
 
 def _address(to: object, kind: object, thread_id: object, metadata: object, usage_state: object) -> Address:

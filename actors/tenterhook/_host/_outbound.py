@@ -169,7 +169,7 @@ def _with_unseen(
 
 
 def _has_text(payload: Payload, key: str) -> bool:
-    return bool((payload.get(key) or "").strip())
+    return bool(text := payload.get(key) or "") and not text.isspace()
 
 
 def _has_content(payload: Payload) -> bool:
