@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 import trio
+import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import on
+from kit import TOOL, answers, on
 from scripted import answering, asks, background, both_isolations, config, diary, echo, open_scripted, pending
 from stores import query, until
 
@@ -247,6 +248,130 @@ async def test_text_for_approvers_stays_text_and_is_cut(caplog):
     assert "secret" not in caplog.text
 
 
+async def test_the_approver_moves_on_from_requests_that_were_answered_elsewhere(autojump_clock):
+    asked = []
+
+    async def approver(request):
+        asked.append(request.plugin_id)
+        if request.plugin_id == "a":
+            await trio.sleep_forever()
+        return "allow-once"
+
+    plugins = [on(TOOL, answers(asks()), id) for id in "abc"]
+    async with (
+        th.open_runtime(plugins=plugins, state=":memory:") as runtime,
+        background(runtime.check_tool, "t", {}, approver=approver) as call,
+    ):
+        a, b, _ = await pending(runtime, 3)
+        for request in (b, a):
+            await runtime.approvals.resolve(request.id, "allow-once")
+            await trio.sleep(1)
+        assert await call.result()
+    assert asked == ["a", "c"]
+
+
+async def test_the_verdict_names_the_plugin_whose_request_was_denied():
+    async with (
+        open_scripted({"t": asks()}, {"t": asks()}) as runtime,
+        background(runtime.check_tool, "t", {}) as call,
+    ):
+        _, two = await pending(runtime, 2)
+        await runtime.approvals.resolve(f" {two.id}\n", "deny")
+        assert (await call.result()).decided_by == "second"
+
+
+async def test_an_approvers_exception_is_logged_without_its_text(caplog):
+    async def approver(request):
+        raise OSError(request.params["key"])
+
+    async with open_scripted({"t": asks()}) as runtime:
+        assert not await runtime.check_tool("t", {"key": "s3cret"}, approver=approver)
+    assert "OSError" in caplog.text and "s3cret" not in caplog.text
+
+
+async def test_a_watcher_hears_of_each_request_once_and_in_order(autojump_clock):
+    told = []
+
+    async def notify(request):
+        told.append(request.tool_name)
+
+    async with open_scripted(dict.fromkeys("abc", asks())) as runtime, trio.open_nursery() as nursery:
+        nursery.start_soon(runtime.approvals.watch, notify)
+        for count, name in enumerate("abc", 1):
+            nursery.start_soon(runtime.check_tool, name, {})
+            await trio.testing.wait_all_tasks_blocked()
+            assert told == list("abc"[:count])
+        assert [request.tool_name for request in await runtime.approvals.pending()] == told
+        nursery.cancel_scope.cancel()
+
+
+async def test_the_first_refusal_is_the_verdict_and_carries_no_params(autojump_clock):
+    scripts = ({"t": asks(timeoutMs=1000, timeoutReason=reason)} for reason in "ab")
+    async with open_scripted(*scripts) as runtime:
+        verdict = await runtime.check_tool("t", {"n": 1})
+    assert (verdict.decided_by, verdict.reason, verdict.params) == ("first", "a", None)
+
+
+async def test_after_shutdown_nothing_is_asked_or_watched(autojump_clock):
+    async with th.open_runtime(state=":memory:") as runtime:
+        pass
+    verdict = await runtime.approvals.ask(asks()["requireApproval"], {}, approver=answering("allow-once"))
+    assert verdict.reason == "Approval cancelled (run aborted)"
+    with trio.fail_after(10):
+        await runtime.approvals.watch(echo)
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [("DELETE FROM approvals", "run aborted"), ("DROP TABLE approvals", "gateway unavailable")],
+)
+async def test_a_request_that_the_state_has_lost_is_refused_even_if_a_timeout_would_allow(
+    damage, reason, mock_clock
+):
+    async with (
+        open_scripted({"t": asks(timeoutBehavior="allow")}, state="state.db") as runtime,
+        trio.open_nursery() as nursery,
+    ):
+        shown = trio.Event()
+
+        async def approver(request):
+            shown.set()
+            await trio.sleep_forever()
+
+        async def spoil():
+            await shown.wait()
+            query("state.db", damage)
+            mock_clock.jump(120)
+
+        nursery.start_soon(spoil)
+        assert reason in (await runtime.check_tool("t", {}, approver=approver)).reason
+        mock_clock.autojump_threshold = 0.01  # Shutdown gives the withdrawal some time to be written.
+    assert heard() == [("first", "cancelled")]
+
+
+async def test_an_answer_that_cant_be_stored_grants_nothing():
+    async def approver(request):
+        query("state.db", "DROP TABLE approvals")
+        return "allow-once"
+
+    async with open_scripted({"t": asks()}, state="state.db", limits=th.Limits(shutdown=0.2)) as runtime:
+        assert "gateway unavailable" in (await runtime.check_tool("t", {}, approver=approver)).reason
+        assert "the state is unavailable" in await runtime.approvals.command("/approve plugin allow")
+
+
+async def test_a_printed_request_says_what_will_run_and_who_asks():
+    plugin = on(TOOL, answers(asks(title="t" * 80, severity="critical")))
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        (request,) = (await runtime.check_tool("t", {"argv": ["rm", 1, 2**20_000]}, wait=False)).owed
+    assert str(request).splitlines() == [
+        "[critical] " + "t" * 80,
+        "> It may bite.",
+        "tool: 't'",
+        f"params: {{'argv': ['rm', 1, {2**20_000:#x}]}}",
+        "asked by: 'p'",
+    ]
+
+
 # Remembering
 
 
@@ -276,6 +401,16 @@ async def test_allow_always_covers_one_plugin_tool_params_and_session_until_revo
         assert (grant.params, await runtime.approvals.remembered("other")) == ({"a": 1, "b": 2}, [])
         assert [await runtime.approvals.revoke(grant.id) for _ in "ab"] == [True, False]
         assert await asked_again(runtime)
+
+
+async def test_no_other_answer_is_remembered_or_leaves_its_params_behind():
+    async with open_scripted({"t": asks()}, state="state.db") as runtime:
+        for decision in ("allow-once", "deny"):
+            await runtime.check_tool("t", {"n": 1}, SESSION, approver=answering(decision))
+            assert await asked_again(runtime, params={"n": 1})
+        assert query("state.db", "SELECT count(*) FROM grants") == [(0,)]
+        await allow_always(runtime)
+        assert [grant.session_key for grant in await runtime.approvals.remembered()] == ["s"]
 
 
 @pytest.mark.parametrize("started", [True, False])
@@ -506,16 +641,22 @@ async def test_a_turn_that_is_stopped_withdraws_its_requests_and_no_others(endin
 
 @pytest.mark.parametrize("reply", [None, asks()])
 async def test_a_turn_that_is_stopped_while_its_guards_think_runs_nothing(reply, autojump_clock):
+    asked = []
+
     async def guard(event):
         await turn.abort()
         return reply
+
+    async def approver(request):
+        asked.append(request)
+        return "allow-once"
 
     async with (
         th.open_runtime(plugins=[on("before_tool_call", guard)]) as runtime,
         runtime.turn("hi") as turn,
     ):
-        run = await turn.call_tool("t", {}, echo, approver=answering("allow-once"))
-    assert run.reason.endswith("cancelled (run aborted)")
+        run = await turn.call_tool("t", {}, echo, approver=approver)
+    assert run.reason.endswith("cancelled (run aborted)") and not asked
 
 
 @both_isolations

@@ -5,10 +5,15 @@ import pytest
 import trio
 import trio.testing
 from kit import BAD, END, GOOD, TOOL, answers, entries, hangs, kinds, on, tasks
+from scripted import background
 
 import tenterhook as th
 
 ASK = {"title": "t", "description": "d"}
+
+
+def asking(heard):
+    return {"requireApproval": ASK | {"onResolution": heard.append}}
 
 
 async def test_a_dispatch_is_a_checkpoint_with_or_without_handlers():
@@ -28,6 +33,8 @@ async def test_the_hosts_mistakes_raise():
             await runtime.dispatch(TOOL, GOOD, {"runId": 1})
         with pytest.raises(th.HostError, match="gives a decision"):
             runtime.emit(TOOL, GOOD)
+        with pytest.raises(th.HostError, match="did you mean 'agent_end'"):
+            runtime.emit("agent_ends", END)
 
 
 async def test_the_hosts_own_exception_comes_out_bare():
@@ -63,6 +70,19 @@ async def test_observers_start_in_order_and_overlap(autojump_clock):
         assert trio.current_time() == 1
         runtime.emit("agent_end", END)
     assert started == [9, 5, 2, 1] * 2
+
+
+async def test_an_observers_matcher_holds_for_dispatch_and_emit():
+    seen = []
+
+    async def observer(event):
+        seen.append(event.tool_name)
+
+    async with th.open_runtime(plugins=[on("after_tool_call", observer, matcher=["good"])]) as runtime:
+        for event in (BAD, GOOD):
+            await runtime.dispatch("after_tool_call", event)
+            runtime.emit("after_tool_call", event)
+    assert seen == ["good", "good"]
 
 
 async def test_thousands_of_chains_interleave(autojump_clock):
@@ -119,8 +139,93 @@ async def test_a_busy_plugin_takes_calls_in_turn_within_their_budgets(autojump_c
     assert (started, ended) == (list("abc"), {"a": ([], 2), "b": ([], 4), "c": late, "d": late})
 
 
+async def test_a_call_that_leaves_the_queue_never_starts_and_frees_its_place(autojump_clock):
+    started = []
+
+    async def handler(event):
+        started.append(event.tool_name)
+        await trio.sleep(2)
+
+    plugin, config = on(TOOL, handler), entries(p={"concurrency": 1})
+    async with (
+        th.open_runtime(plugins=[plugin], config=config) as runtime,
+        background(runtime.dispatch, TOOL, GOOD) as first,
+    ):
+        await trio.testing.wait_all_tasks_blocked()
+        with trio.move_on_after(1):
+            await runtime.dispatch(TOOL, BAD)
+        status = runtime.status().plugins["p"]
+        assert (status.running, status.waiting) == (1, 0)
+        assert (await first.result()).allowed
+    assert (started, trio.current_time()) == (["good"], 2)
+
+
+async def test_a_call_whose_turn_comes_after_its_deadline_never_starts(mock_clock):
+    started, release = [], trio.Event()
+
+    async def slow(event):
+        await release.wait()
+        mock_clock.jump(2)
+
+    async def guard(event):
+        started.append(event.tool_name)
+
+    plugin = th.plugin("p")(lambda api: (api.on("agent_end", slow), api.on(TOOL, guard, timeout_ms=1000)))
+    async with th.open_runtime(plugins=[plugin], config=entries(p={"concurrency": 1})) as runtime:
+        runtime.emit("agent_end", END)
+        async with background(runtime.dispatch, TOOL, GOOD) as call:
+            await trio.testing.wait_all_tasks_blocked()
+            release.set()
+            assert (kinds(await call.result()), started) == ([("p", "timeout")], [])
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("asks", [False, True])
+async def test_an_answer_at_the_deadline_is_too_late(waits, asks, mock_clock):
+    heard = []
+
+    async def handler(event):
+        if waits:
+            await trio.sleep(0)
+        mock_clock.jump(event.params["takes"])
+        return asking(heard) if asks and event.params["takes"] else None
+
+    async with th.open_runtime(plugins=[on(TOOL, handler, timeout_ms=1000)]) as runtime:
+        for takes, failures in [(0, []), (1, [("p", "timeout")])]:
+            assert kinds(await runtime.dispatch(TOOL, GOOD | {"params": {"takes": takes}})) == failures
+        assert runtime.status().chains[TOOL][0].calls == 2
+    assert heard == ["cancelled"] * asks
+
+
+async def test_each_handlers_budget_begins_with_its_turn(mock_clock):
+    async def handler(event):
+        mock_clock.jump(0.75)
+
+    async with th.open_runtime(plugins=[on(TOOL, handler, id, timeout_ms=1000) for id in "abc"]) as runtime:
+        for _ in range(2):
+            assert await runtime.dispatch(TOOL, GOOD) == th.Outcome()
+
+
+async def test_every_handler_of_a_crowd_that_falls_due_together_is_stopped(autojump_clock):
+    stopped = []
+
+    async def handler(event):
+        try:
+            await trio.sleep_forever()
+        finally:
+            stopped.append(trio.current_time())
+
+    async with th.open_runtime(plugins=[on(TOOL, handler, timeout_ms=1000)]) as runtime:
+        async with trio.open_nursery() as nursery:
+            for _ in range(30):
+                nursery.start_soon(runtime.dispatch, TOOL, GOOD)
+        await trio.sleep(1)
+        assert stopped == [1] * 30
+
+
 @pytest.mark.parametrize("kind", ["quick", "waits", "plain"])
-async def test_each_call_has_a_copy_of_the_callers_context_variables(kind):
+@pytest.mark.parametrize("hook", [TOOL, "agent_end"])
+async def test_each_call_has_a_copy_of_the_callers_context_variables(kind, hook):
     variable, seen = contextvars.ContextVar("variable"), []
 
     def plain(event):
@@ -132,10 +237,10 @@ async def test_each_call_has_a_copy_of_the_callers_context_variables(kind):
             await trio.sleep(0)
         plain(event)
 
-    plugins = [on(TOOL, plain if kind == "plain" else handler, id) for id in "ab"]
+    plugins = [on(hook, plain if kind == "plain" else handler, id) for id in "ab"]
     async with th.open_runtime(plugins=plugins) as runtime:
         variable.set("host")
-        await runtime.dispatch(TOOL, GOOD)
+        await runtime.dispatch(hook, GOOD | END)
         assert (seen, variable.get()) == (["host", "host"], "host")
 
 
@@ -202,6 +307,12 @@ async def test_a_fault_in_a_hosts_own_rule_reaches_the_caller():
             await runtime.dispatch("own", {})
 
 
+async def test_a_hosts_own_hook_cannot_replace_one_of_the_catalogues():
+    with pytest.raises(th.HostError, match="a name of its own"):
+        async with th.open_runtime(hooks=[th.Hook(TOOL, "observe", th.Event)]):
+            pass
+
+
 def policy(evaluate, **options):
     return th.plugin("policy")(lambda api: api.register_trusted_tool_policy("rule", evaluate, **options))
 
@@ -265,19 +376,151 @@ async def test_a_request_that_a_later_handler_blocks_is_cancelled():
     assert (outcome.decided_by, heard) == ("blocker", ["cancelled"])
 
 
+@pytest.mark.parametrize("waits", [False, True])
+async def test_a_request_is_dropped_if_the_final_params_need_none(waits):
+    heard = []
+
+    async def asker(event):
+        if waits:
+            await trio.sleep(0)
+        return asking(heard) if event.params["command"] == "ls" else None
+
+    outcome = await judge(on(TOOL, asker), rewrites_to("pwd"))
+    assert (outcome.allowed, outcome.result.params, heard) == (True, {"command": "pwd"}, ["cancelled"])
+
+
+@pytest.mark.parametrize("objection", [{"block": True}, {"params": {"command": "other"}}])
+async def test_an_objection_at_the_second_look_ends_the_chain_and_its_requests(objection):
+    first, second, bystander = [], [], []
+
+    async def objector(event):
+        return asking(first) if event.params["command"] == "ls" else asking(second) | objection
+
+    outcome = await judge(on(TOOL, objector), on(TOOL, answers(asking(bystander)), "q"), rewrites_to("rm"))
+    assert (outcome.allowed, outcome.decided_by, outcome.result.block) == (False, "p", True)
+    assert first == second == bystander == ["cancelled"]
+
+
+async def test_a_second_look_may_repeat_the_final_params_in_any_order():
+    async def sorts(event):
+        return {"params": dict(sorted(event.params.items()))}
+
+    outcome = await judge(policy(sorts), on(TOOL, answers({"params": {"b": 1, "a": 2}})))
+    assert (outcome.allowed, outcome.result.params) == (True, {"b": 1, "a": 2})
+
+
+async def test_a_change_from_1_to_true_gets_a_second_look():
+    async def evaluate(event):
+        return {"allow": event.params["force"] is not True}
+
+    plugins = [policy(evaluate), on(TOOL, answers({"params": {"force": True}}))]
+    async with th.open_runtime(plugins=plugins) as runtime:
+        assert (await runtime.dispatch(TOOL, GOOD | {"params": {"force": 1}})).decided_by == "policy"
+
+
+async def test_an_audited_policy_is_heard_once_and_its_request_is_cancelled():
+    heard, config = [], entries(policy={"mode": "audit"})
+    async with th.open_runtime(
+        plugins=[policy(answers(asking(heard))), rewrites_to("rm")], config=config
+    ) as rt:
+        outcome = await rt.dispatch(TOOL, GOOD)
+    assert (outcome.allowed, len(outcome.audited), heard) == (True, 1, ["cancelled"])
+
+
+@pytest.mark.parametrize("ending", ["a guard fails", "the caller leaves"])
+async def test_a_request_is_cancelled_if_its_chain_does_not_finish(ending, autojump_clock):
+    heard = []
+    async with th.open_runtime(plugins=[on(TOOL, answers(asking(heard))), on(TOOL, hangs, "q")]) as runtime:
+        with trio.move_on_after(1 if ending == "the caller leaves" else 99):
+            await runtime.dispatch(TOOL, GOOD)
+    assert heard == ["cancelled"]
+
+
+async def test_a_request_that_comes_after_its_deadline_is_cancelled(autojump_clock):
+    heard = []
+
+    async def late(event):
+        with trio.CancelScope(shield=True):
+            await trio.sleep(1.25)
+        return asking(heard)
+
+    async with th.open_runtime(plugins=[on(TOOL, late, timeout_ms=1000)]) as runtime:
+        assert kinds(await runtime.dispatch(TOOL, GOOD)) == [("p", "timeout")]
+        await trio.sleep(1)
+    assert heard == ["cancelled"]
+
+
+async def test_a_request_made_to_another_plugin_is_cancelled():
+    heard, allowed = [], []
+
+    @th.plugin("caller")
+    def caller(api):
+        @api.on("agent_end")
+        async def handler(event):
+            allowed.append((await api.dispatch(TOOL, GOOD)).allowed)
+
+    async with th.open_runtime(plugins=[caller, on(TOOL, answers(asking(heard)))]) as runtime:
+        await runtime.dispatch("agent_end", END)
+    assert (allowed, heard) == ([False], ["cancelled"])
+
+
+async def test_requests_that_a_host_never_reports_on_are_bounded():
+    heard = []
+
+    async def asker(event):
+        async def on_resolution(how):
+            heard.append((event.tool_name, how))
+
+        return {"requireApproval": ASK | {"onResolution": on_resolution}}
+
+    async with th.open_runtime(plugins=[on(TOOL, asker)]) as runtime:
+        for event in [BAD, *[GOOD] * 16_384]:
+            await runtime.dispatch(TOOL, event)
+        await trio.testing.wait_all_tasks_blocked()
+        assert heard == [("bad", "cancelled")]
+
+
+EVALUATE = "skill_proposal_evaluate"
+SKILL_FILE = {"path": "SKILL.md", "content": "", "encoding": "utf8", "sha256": "x", "sizeBytes": 0}
+PROPOSAL = {
+    "proposal": {"id": "1", "revision": "1", "revisionSha256": "x", "kind": "create"},
+    "skill": {"name": "n", "skillKey": "k", "description": "d"},
+    "candidate": {"skillMd": SKILL_FILE, "files": [], "treeSha256": "x"},
+    "reason": "manual",
+}
+
+
 async def test_evaluators_are_attributed_and_only_a_block_vetoes():
-    hook, revision = "skill_proposal_evaluate", {"id": "1", "revision": "1", "revisionSha256": "x"}
-    file = {"path": "SKILL.md", "content": "", "encoding": "utf8", "sha256": "x", "sizeBytes": 0}
-    event = {
-        "proposal": revision | {"kind": "create"},
-        "skill": {"name": "n", "skillKey": "k", "description": "d"},
-        "candidate": {"skillMd": file, "files": [], "treeSha256": "x"},
-        "reason": "manual",
-    }
+    hook, event = EVALUATE, PROPOSAL
     plugins = [on(hook, answers(None), "a", registration_id="quiet"), on(hook, answers(7), "b")]
     for decision in ("pass", "block"):
         async with th.open_runtime(plugins=[*plugins, on(hook, answers({"decision": decision}), "c")]) as rt:
             outcome = await rt.dispatch(hook, event)
         said = [(each.evaluator_id, each.status) for each in outcome.result.outcomes]
         assert said == [("quiet", "skipped"), ("b", "error"), ("c", "completed")]
+        assert [each.result and each.result.decision for each in outcome.result.outcomes] == [
+            None,
+            None,
+            decision,
+        ]
+        assert [bool(each.error) for each in outcome.result.outcomes] == [False, True, False]
+        assert [each.plugin for each in outcome.opinions] == ["c"]
         assert (outcome.allowed, outcome.decided_by) == ((True, None) if decision == "pass" else (False, "c"))
+
+
+@pytest.mark.parametrize("mode", ["enforce", "audit"])
+@pytest.mark.parametrize("reply", [{"decision": "block"}, "malformed", None])
+async def test_an_evaluator_that_blocks_or_fails_closed_vetoes_unless_audited(reply, mode):
+    plugin = on(EVALUATE, answers(reply), on_failure="block")
+    async with th.open_runtime(plugins=[plugin], config=entries(p={"mode": mode})) as runtime:
+        outcome = await runtime.dispatch(EVALUATE, PROPOSAL)
+    assert outcome.allowed == (mode == "audit" or reply is None)
+    assert len(outcome.audited) == (mode == "audit" and isinstance(reply, dict))
+
+
+async def test_audited_variables_are_logged_by_name_alone(caplog):
+    caplog.set_level(logging.INFO)
+    plugin = on("resolve_exec_env", answers({"TOKEN": "s3cret"}))
+    async with th.open_runtime(plugins=[plugin], config=entries(p={"mode": "audit"})) as runtime:
+        assert await runtime.resolve_exec_env({}) == {}
+    assert "would have allowed resolve_exec_env, with TOKEN" in caplog.text and "s3cret" not in caplog.text

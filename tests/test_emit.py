@@ -87,3 +87,38 @@ async def test_each_event_gets_its_whole_budget(autojump_clock):
         rt.emit("agent_end", END)
         await trio.sleep(100)
     assert stopped == [30, 60]
+
+
+async def test_an_observer_that_is_behind_still_hears_how_its_request_ended(autojump_clock):
+    heard = []
+
+    async def on_resolution(how):
+        heard.append(how)
+
+    request = {"title": "t", "description": "d", "onResolution": on_resolution}
+    plugin = th.plugin("p")(
+        lambda api: (api.on("agent_end", hangs), api.on(TOOL, answers({"requireApproval": request})))
+    )
+    async with th.open_runtime(plugins=[plugin], limits=th.Limits(emit_count=1)) as runtime:
+        runtime.emit("agent_end", END)
+        await runtime.approvals.report(await runtime.dispatch(TOOL, GOOD), "deny")
+    assert heard == ["deny"]
+
+
+async def test_a_plugin_can_emit_to_another_of_its_handlers_that_must_wait_for_a_turn(autojump_clock):
+    seen = []
+
+    @th.plugin("p")
+    def plugin(api):
+        @api.on(TOOL)
+        async def guard(event):
+            await api.emit("agent_end", END)
+            await trio.sleep(1)
+
+        @api.on("agent_end")
+        async def observer(event):
+            seen.append(trio.current_time())
+
+    async with th.open_runtime(plugins=[plugin], config=entries(p={"concurrency": 1})) as runtime:
+        assert (await runtime.dispatch(TOOL, GOOD)).allowed
+    assert seen == [1]

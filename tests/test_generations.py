@@ -145,3 +145,29 @@ async def test_callers_are_answered_at_shutdown_and_guards_refuse_after_it(autoj
     await call()
     assert [(each.allowed, kinds(each)) for each in outcomes] == [(False, [("p", "unavailable")])] * 2
     assert trio.current_time() <= 5
+
+
+@pytest.mark.parametrize("entry", [{"mode": "audit"}, {"hooks": {"onFailure": "skip"}}])
+async def test_a_handler_that_could_not_refuse_by_failing_does_not_after_shutdown(entry):
+    async with th.open_runtime(plugins=[on(TOOL, answers(None))], config=entries(p=entry)) as runtime:
+        pass
+    outcome = await runtime.dispatch(TOOL, GOOD)
+    assert (outcome.allowed, kinds(outcome)) == (True, [("p", "unavailable")])
+
+
+async def test_during_shutdown_handlers_can_dispatch_and_the_host_cannot(autojump_clock):
+    allowed = {}
+
+    async def late(who):
+        await trio.sleep(0.25)
+        allowed[who] = (await runtime.dispatch(TOOL, GOOD)).allowed
+
+    async def observer(event):
+        await late("handler")
+        await trio.sleep(0.25)
+
+    plugins = [on("agent_end", observer), on(TOOL, answers(None), "guard")]
+    async with trio.open_nursery() as nursery, th.open_runtime(plugins=plugins) as runtime:
+        runtime.emit("agent_end", END)
+        nursery.start_soon(late, "host")
+    assert allowed == {"handler": True, "host": False}

@@ -76,6 +76,11 @@ def test_tools_allow_never_widens(lists, tool):
         ([["web_*"], ["web_search", "exec"]], ["web_search"]),
         ([["web_*"], ["web_s*"]], ["web_s*"]),
         ([[], ["*"]], []),
+        ([["Read"], ["READ"]], ["READ"]),
+        ([["WEB_*"], ["Web_Search"]], ["Web_Search"]),
+        ([["*"], ["web_?"]], ["web_?"]),
+        ([["web_?"], ["web_a", "web_ab"]], ["web_a"]),
+        ([["*a*"], ["[!a]"]], []),
     ],
 )
 def test_tools_allow_is_what_every_list_allows(lists, expected):
@@ -116,6 +121,13 @@ def test_a_failed_guard_drops_rewrites_and_keeps_findings():
     assert refused("before_install", {"findings": [finding]})["findings"] == [finding]
 
 
+def test_findings_add_up_in_order_and_outlast_a_block():
+    a, b, c = ({"ruleId": id, "severity": "warn", "file": "f", "line": 1, "message": "m"} for id in "abc")
+    said = {"findings": [a]}, {"findings": []}, {"findings": [b]}, {"findings": [c], "block": True}
+    assert wire("before_install", *said) == {"findings": [a, b, c], "block": True}
+    assert wire("before_install", {"findings": []}) is None
+
+
 def test_finalize_beats_revise_which_beats_continue():
     go_on = {"action": "continue", "reason": "c"}
     blank = {"action": "revise", "reason": "a", "retry": {"instruction": " "}}
@@ -126,6 +138,7 @@ def test_finalize_beats_revise_which_beats_continue():
         "reason": "a\n\nb",
         "retry": {"instruction": "again"},
     }
+    assert wire("before_agent_finalize", go_on, {}) == go_on
     assert wire("before_agent_finalize", revise, done, revise) == {"action": "finalize", "reason": "f"}
 
 

@@ -211,17 +211,18 @@ async def test_a_denied_permission_leaves_the_handler_out(permission):
         assert permission in runtime.status().plugins["p"].handlers[0].left_out
 
 
-@pytest.mark.parametrize("isolation", ["task", "process"])
-async def test_the_legacy_hook_is_served_within_permissions(isolation):
-    setup = """
+@pytest.mark.parametrize(("kind", "isolation"), [("async def", "task"), ("def", "task"), ("def", "process")])
+async def test_the_legacy_hook_is_served_within_permissions(kind, isolation):
+    setup = f"""
         @api.on("before_agent_start")
-        def handler(event):
-            return {"modelOverride": repr((event.prompt, event.messages)), "systemPrompt": "x"}
+        {kind} handler(event):
+            return {{"modelOverride": repr((event.prompt, event.messages)), "systemPrompt": "x"}}
     """
     config = in_file(setup, isolation=isolation, hooks={"allowPromptInjection": False})
     async with th.open_runtime(config=config) as runtime:
-        result = (await runtime.dispatch("before_agent_start", HISTORY)).result
-    assert (result.model_override, result.system_prompt) == ("('', None)", None)
+        for _ in range(2):  # The second call finds a worker waiting.
+            result = (await runtime.dispatch("before_agent_start", HISTORY)).result
+            assert (result.model_override, result.system_prompt) == ("('', None)", None)
 
 
 async def test_only_bundled_plugins_have_trusted_policies():

@@ -1,5 +1,8 @@
+import pytest
 import trio
-from kit import BAD, GOOD, TOOL, answers, hangs, kinds
+import trio.testing
+from kit import BAD, GOOD, TOOL, answers, entries, hangs, kinds, tasks
+from scripted import background
 
 import tenterhook as th
 
@@ -80,3 +83,40 @@ async def test_a_restart_cannot_lose_a_guard(autojump_clock):
         await trio.sleep(1)
         assert not (await runtime.dispatch(TOOL, GOOD)).allowed
         assert "registered different handlers" in runtime.status().plugins["p"].reason
+
+
+@pytest.mark.parametrize(("restarts", "failures", "when"), [(1, [("p", "unavailable")], 2), (2, [], 3)])
+async def test_a_queued_call_outlasts_a_crash_unless_the_plugin_must_rest(
+    restarts, failures, when, autojump_clock, caplog
+):
+    async def handler(event):
+        if event.tool_name == "bad":
+            await trio.sleep_forever()
+
+    plugin = crashing("p", [], lambda n: {1: 0, 2: 2}.get(n, 999), handler)
+    limits, config = th.Limits(restarts=restarts, backoff=1), entries(p={"concurrency": 1})
+    async with th.open_runtime(plugins=[plugin], limits=limits, config=config) as runtime:
+        await trio.sleep(1)
+        async with background(runtime.dispatch, TOOL, BAD):
+            await trio.testing.wait_all_tasks_blocked()
+            assert (kinds(await runtime.dispatch(TOOL, GOOD)), trio.current_time()) == (failures, when)
+    assert caplog.text.count("plugin 'p' crashed") == 2
+
+
+async def test_a_request_from_before_a_crash_neither_calls_back_nor_holds_up_a_reload(autojump_clock):
+    heard, starts = [], []
+
+    async def on_resolution(how):
+        heard.append(how)
+
+    asks = answers({"requireApproval": {"title": "t", "description": "d", "onResolution": on_resolution}})
+    plugin = crashing("p", starts, lambda n: 1 if n == 1 else 9999, asks)
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        before, old = tasks(), await runtime.dispatch(TOOL, GOOD)
+        await trio.sleep(2)
+        await runtime.approvals.report(await runtime.dispatch(TOOL, GOOD), "deny")
+        await runtime.reload()
+        await trio.sleep(1)
+        assert tasks() <= before
+        await runtime.approvals.report(old, "allow-once")
+    assert heard == ["deny"]
