@@ -9,7 +9,7 @@ import trio
 import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import TOOL, answers, on
+from kit import TOOL, answers, entries, on
 from scripted import answering, asks, background, both_isolations, config, diary, echo, open_scripted, pending
 from stores import query, until
 
@@ -403,6 +403,19 @@ async def test_allow_always_covers_one_plugin_tool_params_and_session_until_revo
         assert await asked_again(runtime)
 
 
+async def test_a_session_with_only_an_id_remembers_too():
+    async with open_scripted({"t": asks()}) as runtime:
+        await allow_always(runtime, ctx={"sessionId": "a"})
+        assert [await asked_again(runtime, ctx={"sessionId": id}) for id in "ab"] == [False, True]
+
+
+async def test_disabling_a_plugin_forgets_its_grants():
+    async with open_scripted({"t": asks()}) as runtime:
+        await allow_always(runtime)
+        await runtime.reload(entries(first=config({})["plugins"]["entries"]["first"] | {"enabled": False}))
+        assert await runtime.approvals.remembered() == []
+
+
 async def test_no_other_answer_is_remembered_or_leaves_its_params_behind():
     async with open_scripted({"t": asks()}, state="state.db") as runtime:
         for decision in ("allow-once", "deny"):
@@ -637,6 +650,31 @@ async def test_a_turn_that_is_stopped_withdraws_its_requests_and_no_others(endin
         assert (await turn.call_tool("harmless", {}, echo)).reason == "Tool call cancelled (run aborted)"
     assert heard() == [("first", "cancelled")] * 2
     assert len(diary("after")) == 2
+
+
+async def test_old_requests_are_cleared_from_the_state_and_waiting_ones_are_not(mock_clock):
+    async with open_scripted({"t": asks(timeoutMs=5000), "u": asks()}, state="state.db") as runtime:
+        await runtime.check_tool("u", {}, approver=answering("deny"))
+        mock_clock.jump(120 + 61)
+
+        async def approver(request):
+            assert not await runtime.check_tool("u", {}, approver=answering("deny"))
+            return "allow-once"
+
+        assert await runtime.check_tool("t", {}, approver=approver)
+        assert query("state.db", "SELECT count(*) FROM approvals") == [(2,)]
+
+
+async def test_stopping_a_turn_leaves_the_requests_of_its_sessions_other_runs(autojump_clock):
+    async with (
+        open_scripted({"t": asks()}) as runtime,
+        background(runtime.check_tool, "t", {}, SESSION | {"runId": "other"}),
+    ):
+        requests = await pending(runtime)
+        async with runtime.turn("hi", SESSION) as turn:
+            await turn.abort()
+        await trio.testing.wait_all_tasks_blocked()
+        assert await runtime.approvals.pending() == requests
 
 
 @pytest.mark.parametrize("reply", [None, asks()])

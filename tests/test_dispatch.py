@@ -72,6 +72,13 @@ async def test_observers_start_in_order_and_overlap(autojump_clock):
     assert started == [9, 5, 2, 1] * 2
 
 
+async def test_an_observer_that_overruns_is_reported_and_refuses_nothing(autojump_clock):
+    async with th.open_runtime(plugins=[on("agent_end", hangs, timeout_ms=1500)]) as runtime:
+        outcome = await runtime.dispatch("agent_end", END)
+    assert (outcome.allowed, outcome.result) == (True, None)
+    assert [failure.detail for failure in outcome.failures] == ["no answer within 1500 ms"]
+
+
 async def test_an_observers_matcher_holds_for_dispatch_and_emit():
     seen = []
 
@@ -462,6 +469,15 @@ async def test_a_request_made_to_another_plugin_is_cancelled():
     async with th.open_runtime(plugins=[caller, on(TOOL, answers(asking(heard)))]) as runtime:
         await runtime.dispatch("agent_end", END)
     assert (allowed, heard) == ([False], ["cancelled"])
+
+
+async def test_a_callback_has_a_budget_too(autojump_clock):
+    plugin = on(TOOL, answers({"requireApproval": ASK | {"onResolution": hangs}}))
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        await runtime.approvals.report(await runtime.dispatch(TOOL, GOOD), "deny")
+        for seconds, running in [(1, 1), (30, 0)]:
+            await trio.sleep(seconds)
+            assert runtime.status().plugins["p"].running == running
 
 
 async def test_requests_that_a_host_never_reports_on_are_bounded():

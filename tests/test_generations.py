@@ -84,6 +84,34 @@ async def test_an_approvals_callback_hears_after_a_reload():
     assert heard == ["deny"]
 
 
+async def test_an_old_generation_lasts_for_its_chains_and_their_approvals_and_no_longer(autojump_clock):
+    heard = []
+
+    async def on_resolution(how):
+        await trio.sleep(1)
+        heard.append(how)
+
+    async def asker(event):
+        await trio.sleep(5)
+        return {"requireApproval": {"title": "t", "description": "d", "onResolution": on_resolution}}
+
+    async def approver(request):
+        await trio.sleep(60)
+        return "allow-once"
+
+    async def reload():
+        await trio.sleep(1)
+        await runtime.reload()
+
+    async with th.open_runtime(plugins=[on(TOOL, asker)], state=":memory:") as runtime:
+        before = tasks()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(reload)
+            assert await runtime.check_tool("t", {}, approver=approver)
+        await trio.sleep(5)
+        assert (heard, runtime.status().generation, tasks()) == (["allow-once"], 2, before)
+
+
 async def stuck(event):
     with trio.CancelScope(shield=True):
         await trio.sleep_forever()

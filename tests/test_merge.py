@@ -142,6 +142,16 @@ def test_finalize_beats_revise_which_beats_continue():
     assert wire("before_agent_finalize", revise, done, revise) == {"action": "finalize", "reason": "f"}
 
 
+def test_the_first_retry_stands():
+    first, second = ({"action": "revise", "retry": {"instruction": text}} for text in "ab")
+    assert wire("before_agent_finalize", first, second) == first
+
+
+def test_a_failure_does_not_replace_an_earlier_refusals_reason():
+    error = fold("subagent_spawning", {"status": "error", "error": "no threads here"})
+    assert refuse(HOOKS["subagent_spawning"], error, "failed") == error
+
+
 def test_a_spawn_is_ready_if_anyone_says_so_and_the_first_error_stands():
     ok, ready = {"status": "ok"}, {"status": "ok", "threadBindingReady": True}
     first, second = ({"status": "error", "error": text} for text in "ab")

@@ -32,6 +32,19 @@ async def test_a_cycle_is_refused(kind, wait, decorator, isolation):
     assert params == {"allowed": False, "why": "a cycle: this handler led to its own call"}
 
 
+async def test_a_call_to_another_handler_of_the_same_hook_is_no_cycle():
+    @th.plugin("p")
+    def plugin(api):
+        api.on(TOOL, answers({"params": {"from": "inner"}}), matcher=["good"])
+
+        @api.on(TOOL, matcher=["bad"])
+        async def outer(event):
+            return (await api.dispatch(TOOL, GOOD)).result
+
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        assert (await runtime.dispatch(TOOL, BAD)).result.params == {"from": "inner"}
+
+
 async def test_a_longer_cycle_through_the_runtime_and_child_tasks(autojump_clock):
     inner = []
 

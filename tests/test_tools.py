@@ -168,6 +168,11 @@ async def test_params_without_names_are_fine_for_a_tool_that_nobody_guards():
         assert (await runtime.call_tool("say", "hello", echo)).result == "hello"
 
 
+async def test_guards_see_a_tools_name_in_one_spelling():
+    async with open_scripted({"exec": {"block": True}}) as runtime:
+        assert not await runtime.check_tool(" Exec\n", {})
+
+
 async def test_a_context_is_read_in_either_spelling():
     async with open_scripted({}) as runtime:
         await runtime.check_tool("t", {}, {"session_key": "s"}, cwd=Path("/w"))
