@@ -260,6 +260,20 @@ async def test_each_job_fires_on_one_replica(scheduled, events, state):
     assert sorted(event.job_id for event in only(events, "started")) == sorted(ids)
 
 
+async def test_a_replica_without_a_function_leaves_runs_to_one_that_has(scheduled, events, state):
+    async with scheduled(state=state) as runner:
+        await runner.cron.add(schedule=PAST)
+        await until(lambda: only(events, "finished"))
+        async with scheduled(True, state) as front:
+            for _ in range(20):
+                await front.cron.add(schedule=PAST)
+            await until(lambda: len(only(events, "finished")) == 21)
+    assert {event.status for event in only(events, "finished")} == {"ok"}
+    async with scheduled(True, state) as alone:
+        await alone.cron.add(schedule=PAST)
+        await until(lambda: len(only(events, "finished")) == 22)
+
+
 async def test_the_scheduler_outlasts_a_restart_of_the_database(scheduled, events, postgres, postgres_url):
     async def run(job):
         if job.name == "first":

@@ -99,17 +99,19 @@ class Scheduler:
         return result
 
     async def _serve(self) -> None:
-        failing = False
+        failing, enlisting = False, callable(self._runner)
         with self._scope, self._store.watch(_cron.CHANGED) as changes:
             async with trio.open_nursery() as nursery:
                 while True:
                     try:
+                        if enlisting:
+                            await self._store.write(_cron.enlist)
                         pause = await self._fire_due(nursery, changes.wake)
-                        failing = False
+                        failing = enlisting = False
                     except StateError as error:
                         if not failing:
                             logger.warning("cron jobs wait until the state is back: %s", error)
-                        pause, failing = _RETRY_S, True
+                        pause, failing, enlisting = _RETRY_S, True, callable(self._runner)
                     with trio.move_on_after(pause):
                         await changes.wait()
 
@@ -120,6 +122,8 @@ class Scheduler:
 
         def look(tx: Tx) -> float:
             due, runs = _cron.next_due(tx), _cron.runs(tx, ours)
+            if self._runner is True and (due or runs) and _cron.has_runner(tx):
+                return _CHECK_RUNS_S  # We could only skip a run that another runtime can do.
             if not all(runs.values()):
                 return 0
             pause = _CHECK_RUNS_S if runs.keys() - ours else inf

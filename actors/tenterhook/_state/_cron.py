@@ -21,6 +21,8 @@ TABLES = (
         indexes=("plugin, declaration_key", "due_ms", "runner"),
         per_plugin=True,
     ),
+    # The runtimes that have a function to run jobs with.
+    Table("cron_runners", "owner TEXT PRIMARY KEY", transient=True),
 )
 
 
@@ -87,6 +89,18 @@ def runs(tx: Tx, ours: Container[str]) -> dict[str, bool]:
     """Map the id of each job that is marked as running to whether anybody still runs it."""
     rows = tx.all("SELECT id, runner FROM cron_jobs WHERE runner IS NOT NULL")
     return {id: id in ours if runner == tx.owner else tx.alive(runner) for id, runner in rows}
+
+
+def enlist(tx: Tx) -> None:
+    """Say that this runtime can run jobs."""
+    for (owner,) in tx.all("SELECT owner FROM cron_runners"):
+        if not tx.alive(owner):
+            tx.run("DELETE FROM cron_runners WHERE owner = ?", owner)
+    tx.run("INSERT INTO cron_runners VALUES (?) ON CONFLICT DO NOTHING", tx.owner)
+
+
+def has_runner(tx: Tx) -> bool:
+    return any(tx.alive(owner) for (owner,) in tx.all("SELECT owner FROM cron_runners"))
 
 
 def _signal(tx: Tx) -> None:
