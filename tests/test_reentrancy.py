@@ -3,6 +3,7 @@ import trio
 from kit import BAD, END, GOOD, TOOL, answers, entries, hangs, in_file, kinds, on
 
 import tenterhook as th
+from tenterhook_protocol._plugin_state import PRIVATE_HOOKS
 
 MESSAGE = {"to": "a", "content": "b"}
 CYCLE = """
@@ -173,3 +174,21 @@ async def test_no_handler_starts_once_a_handler_has_cancelled_the_caller(
             await rt.dispatch(hook, GOOD | END)
         await trio.sleep(60)
     assert scope.cancelled_caught and log == []
+
+
+@pytest.mark.parametrize("hook", [row.name for row in PRIVATE_HOOKS])
+async def test_a_plugin_cannot_dispatch_the_runtimes_private_hooks(hook):
+    errors = []
+
+    @th.plugin("p")
+    def plugin(api):
+        @api.on(TOOL)
+        async def handler(event):
+            try:
+                await api.dispatch(hook, {})
+            except th.RequestError as error:
+                errors.append(str(error))
+
+    async with th.open_runtime(plugins=[plugin]) as runtime:
+        await runtime.dispatch(TOOL, GOOD)
+    assert ["unknown hook" in error for error in errors] == [True]
