@@ -363,6 +363,15 @@ async def test_a_second_look_that_would_rewrite_again_blocks():
     assert (outcome.allowed, outcome.decided_by, outcome.result.block) == (False, "policy", True)
 
 
+@pytest.mark.parametrize(("again", "allowed"), [({"b": [True], "a": 1}, True), ({"a": 1, "b": [1]}, False)])
+async def test_a_second_look_may_repeat_the_final_params_exactly(again, allowed):
+    async def evaluate(event):
+        return {"params": again} if "a" in event.params else None
+
+    outcome = await judge(policy(evaluate), on(TOOL, answers({"params": {"a": 1, "b": [True]}})))
+    assert outcome.allowed is allowed
+
+
 async def test_an_approval_is_asked_about_the_final_params():
     heard = []
 

@@ -185,7 +185,7 @@ class Chain(Dispatch, eq=False):
             self.replies += ((link, reply),)
             self.result = merge(hook, self.result, reply, link.plugin)
             return self._end(link)
-        if reply.params is not None and reply.params != final and pack(reply.params) != pack(final):
+        if reply.params is not None and not _same(reply.params, final):
             _cancel_request(link, reply)
             return self._refuse(
                 link, f"plugin {link.plugin!r} would change params that a later plugin rewrote"
@@ -292,6 +292,15 @@ def _cancel_request(link: Link, reply: Reply) -> None:
 def _changed(before: Envelope, after: Envelope) -> bool:
     # Compared as bytes where a handler reads them, because ``1 == True``.
     return bool(before.parts != after.parts if "params" in before.parts else before.event != after.event)
+
+
+def _same(one: object, other: object) -> bool:
+    """Compare as a tool would: the order of keys does not count, and ``1`` is not ``True``."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(value, other[key]) for key, value in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return pack(one) == pack(other)
 
 
 def _fields_set(reply: Reply) -> list[str]:
