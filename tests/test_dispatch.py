@@ -4,7 +4,7 @@ import logging
 import pytest
 import trio
 import trio.testing
-from kit import BAD, END, GOOD, TOOL, answers, entries, hangs, kinds, on, tasks
+from kit import BAD, END, GOOD, TOOL, answers, entries, hangs, kinds, on, spin, tasks
 from scripted import background
 
 import tenterhook as th
@@ -230,7 +230,7 @@ async def test_every_handler_of_a_crowd_that_falls_due_together_is_stopped(autoj
         assert stopped == [1] * 30
 
 
-@pytest.mark.parametrize("kind", ["quick", "waits", "plain"])
+@pytest.mark.parametrize("kind", ["immediate", "quick", "waits", "plain"])
 @pytest.mark.parametrize("hook", [TOOL, "agent_end"])
 async def test_each_call_has_a_copy_of_the_callers_context_variables(kind, hook):
     variable, seen = contextvars.ContextVar("variable"), []
@@ -244,11 +244,15 @@ async def test_each_call_has_a_copy_of_the_callers_context_variables(kind, hook)
             await trio.sleep(0)
         plain(event)
 
-    plugins = [on(hook, plain if kind == "plain" else handler, id) for id in "ab"]
+    async def immediate(event):
+        plain(None)
+
+    plugins = [on(hook, {"plain": plain, "immediate": immediate}.get(kind, handler), id) for id in "ab"]
     async with th.open_runtime(plugins=plugins) as runtime:
         variable.set("host")
-        await runtime.dispatch(hook, GOOD | END)
-        assert (seen, variable.get()) == (["host", "host"], "host")
+        for _ in range(2):
+            await runtime.dispatch(hook, GOOD | END)
+        assert (seen, variable.get()) == (["host"] * 4, "host")
 
 
 @pytest.mark.parametrize("show_errors", [False, True])
@@ -549,3 +553,61 @@ async def test_audited_variables_are_logged_by_name_alone(caplog):
     async with th.open_runtime(plugins=[plugin], config=entries(p={"mode": "audit"})) as runtime:
         assert await runtime.resolve_exec_env({}) == {}
     assert "would have allowed resolve_exec_env, with TOKEN" in caplog.text and "s3cret" not in caplog.text
+
+
+async def test_handlers_without_an_await_behave_the_same_once_their_plugins_are_warm():
+    def guard(id):
+        async def handler(event):
+            if event.tool_name == f"{id} blocks":
+                return {"block": True}
+            if event.tool_name == f"{id} raises":
+                raise KeyError
+            if event.tool_name == f"{id} spins":
+                spin(20)
+            if event.tool_name == f"{id} rewrites":
+                return {"params": {"by": id}}
+            seen.append(event.params.get("by"))
+
+        return on(TOOL, handler, id, timeout_ms=300)
+
+    async with th.open_runtime(plugins=[guard(id) for id in "abc"]) as runtime:
+        for name, decided_by, failures, expected in [
+            ("", None, [], [None] * 3),
+            ("", None, [], [None] * 3),
+            ("b rewrites", None, [], [None, "b"]),
+            ("b blocks", "b", [], [None]),
+            ("b raises", "b", [("b", "error")], [None]),
+            ("b spins", "b", [("b", "timeout")], [None]),
+        ]:
+            seen = []
+            outcome = await runtime.dispatch(TOOL, {"toolName": name, "params": {}})
+            assert (outcome.decided_by, kinds(outcome), seen) == (decided_by, failures, expected)
+        assert [each.calls for each in runtime.status().chains[TOOL]] == [6, 6, 3]
+
+
+async def test_an_emit_remembers_which_handler_made_it():
+    refused = []
+
+    async def emits(event):
+        if event.tool_name == "bad":
+            runtime.emit("agent_end", END)
+
+    async def observer(event):
+        refused.extend(kinds(await runtime.dispatch(TOOL, GOOD)))
+
+    plugins = [on(TOOL, emits, "a"), on(TOOL, answers(None), "b"), on("agent_end", observer, "c")]
+    async with th.open_runtime(plugins=plugins) as runtime:
+        for event in (GOOD, BAD):
+            await runtime.dispatch(TOOL, event)
+    assert refused == [("a", "unavailable")]
+
+
+async def test_a_scope_left_open_without_an_await_harms_nobody():
+    async def handler(event):
+        if event.tool_name == "bad":
+            trio.CancelScope().__enter__().cancel()
+
+    async with th.open_runtime(plugins=[on(TOOL, handler)]) as runtime:
+        for event in (GOOD, BAD, GOOD):
+            assert (await runtime.dispatch(TOOL, event)).allowed
+            await trio.sleep(0)

@@ -71,6 +71,7 @@ async def test_an_evicted_task_is_gone_whatever_it_waited_for(wait):
 async def test_the_loop_can_be_observed():
     loop, frame = Loop(), trio.lowlevel.current_task().coro.cr_frame
     assert frame.f_back.f_code is RUN_LOOP and not loop.interrupt_pending()
+    assert trio.current_time() <= loop.ticks() + loop.offset <= trio.current_time()
     step = loop.running()
     await trio.sleep(0)
     assert loop.running()[0] is step[0] and loop.running() != step

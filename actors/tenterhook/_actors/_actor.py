@@ -245,13 +245,13 @@ class Actor:
             self.life.cancel(call)
 
     def _offer(self) -> None:
-        """Let the relay use the life's idle workers, if it may."""
+        """Let chains use the life's idle workers, if it may."""
         direct = self.state == "running" and self._site.tracer is None
-        idle = self.life.idle if direct and isinstance(self.life, LocalLife) else ()
         for link in self.links:
-            link.stalls = False
-            if link.blanks is None:
-                link.idle = idle
+            link.stalls, link.idle, link.run = False, (), None
+            if direct and isinstance(self.life, LocalLife) and link.blanks is None:
+                handler = self.life.handlers[link.index]
+                link.idle, link.run = self.life.idle, handler.run if handler.immediate else None
 
     def _ready(self) -> bool:
         return self.state == "running" and self.life.responsive

@@ -48,6 +48,8 @@ class Link:
     left_out: str | None = None
     #: The idle workers that can take its calls with no further ado. Empty unless the plugin is running.
     idle: Sequence[Worker] = ()
+    #: Its function, if that can be run with no worker. Like `idle`, it belongs to the current life.
+    run: Callable[[Any], Any] | None = None
     #: Its handler has just held up the loop, so its calls queue, and the loop turns between them.
     stalls: bool = False
     calls: int = 0
@@ -79,6 +81,8 @@ class Call(msgspec.Struct, eq=False):
     #: Its handler was seen holding up the loop, and was interrupted for it.
     blocked: bool = False
     interrupted: bool = False
+    #: It is among another call's `callers`.
+    kept: bool = False
     #: Nobody wants its answer any more.
     cancelled: bool = False
     #: What an emitted event counts against its plugin's bound.

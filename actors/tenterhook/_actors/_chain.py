@@ -27,6 +27,7 @@ from ._generation import Route
 from ._life import resolution_token
 from ._relay import relay
 from ._site import Site
+from ._sprint import sprint
 from ._trio_private import Cancellation
 
 NO_OPINION = Outcome()
@@ -106,7 +107,17 @@ class Chain(Dispatch, eq=False):
     second_round: bool = False
 
     def begin(self) -> Outcome | None:
-        self.ahead = iter(self.route.links)
+        links, envelope = self.route.links, self.envelope
+        self.ahead = iter(links)
+        if links[0].run is not None and envelope.flat and not (self.callers or envelope.error):
+            context = self.context.copy()
+            steps = sprint(self.site, self.ahead, envelope, self, self.context, context, self.cancellation)
+            if asked := context.run(next, steps, None):
+                call, reply = asked
+                if reply is not PENDING:
+                    return self.resume(call, reply)
+                self.pending = (call,)
+                return None
         return self._advance()
 
     def resume(self, call: Call, reply: Reply) -> Outcome | None:

@@ -213,8 +213,10 @@ class Dispatcher:
                     nursery.start_soon(generation.stop)
 
     def _callers(self) -> tuple[Call, ...]:
-        call = self._site.current_call()
-        return (*call.callers, call) if call else ()
+        if (call := self._site.current_call()) is None:
+            return ()
+        call.kept = True
+        return (*call.callers, call)
 
     def _unknown(self, hook: str) -> HostError:
         return HostError(f"unknown hook {hook!r}{suggest(str(hook), self.hooks)}")

@@ -14,7 +14,7 @@ from tenterhook_protocol._hook import OPTIONS, Hook
 from tenterhook_protocol._registration import Registration
 from tenterhook_protocol._replies import read_result
 
-from ._reads import fields_read, underlying
+from ._reads import fields_read, never_waits, underlying
 
 _COMMON_OPTIONS = ("priority", "timeout_ms", "on_failure", "registration_id")
 _WIRE_NAMES = dict(zip(Registration.__struct_fields__, Registration.__struct_encode_fields__, strict=True))
@@ -34,6 +34,8 @@ class Handler:
     ctx_copies: Decoders | None
     #: Whether it needs an event of its own even when the envelope is flat.
     personal: bool = False
+    #: It needs no worker: it can't suspend, and is not `personal`.
+    immediate: bool = False
 
     def read(self, value: object) -> Any:
         """Return what the function returned as a result, or raise `InvalidMessage`."""
@@ -56,6 +58,7 @@ def make_handler(
     only_looks = fields_read(fn, hook.event.__struct_fields__, takes_ctx)
     reads = None if only_looks is None else frozenset(only_looks)
     copies = tuple(name for name, _ in decoders(hook.event, reads))
+    personal = only_looks is None or "context" in only_looks or not all(only_looks[name] for name in copies)
     run = runner(fn)
     return Handler(
         hook,
@@ -63,7 +66,8 @@ def make_handler(
         (lambda event: run(event, event.context)) if takes_ctx else run,
         copies,
         decoders(hook.context, None) if reads is None or "context" in reads else None,
-        only_looks is None or "context" in only_looks or not all(only_looks[name] for name in copies),
+        personal,
+        immediate=run is fn and not personal and never_waits(fn),
     )
 
 

@@ -38,6 +38,14 @@ def fields_read(fn: Callable[..., Any], fields: Collection[str], takes_ctx: bool
     return names
 
 
+def never_waits(fn: Callable[..., Any]) -> bool:
+    """Say whether `fn` is an `async def` with no `await`, `async with` or `async for`."""
+    function, _ = underlying(fn)
+    if not isinstance(function, FunctionType) or not function.__code__.co_flags & inspect.CO_COROUTINE:
+        return False
+    return all(each.opname != "YIELD_VALUE" for each in dis.get_instructions(function))
+
+
 def underlying(fn: Callable[..., Any]) -> tuple[object, int]:
     """Return the function behind a method, partial or callable object, and how many arguments it is given."""
     if type(fn) is functools.partial:

@@ -28,8 +28,8 @@ def relay(
 
     Unless `plain`, every call needs it.
     """
-    state, clock, copy_context = site.loop.state, site.now, context.copy
-    outer, now = state[CURRENT_TASK], clock()
+    state, ticks, offset, copy_context = site.loop.state, site.loop.ticks, site.loop.offset, context.copy
+    outer, now = state[CURRENT_TASK], ticks() + offset
     try:
         for link in links:
             if cancellation.effectively_cancelled:
@@ -45,7 +45,7 @@ def relay(
             worker = link.idle[-1]
             state[CURRENT_TASK] = worker.task
             trap = context.run(worker.send, call)
-            now = clock()
+            now = ticks() + offset
             if trap is not PARKED or now >= call.deadline:
                 state[CURRENT_TASK] = outer
                 return call, link.actor.begun(call, worker.life.stepped(worker, call, trap))

@@ -6,6 +6,7 @@ They buy two things that trio's public API can't do: taking a task's step on ano
 
 import ctypes
 import sys
+import time
 import traceback
 import types
 from collections.abc import Callable, Generator, Sized
@@ -15,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 import outcome
 import trio
-from trio._core._run import GLOBAL_RUN_CONTEXT, CancelStatus, unrolled_run
+from trio._core._run import GLOBAL_RUN_CONTEXT, CancelStatus, SystemClock, unrolled_run
 from trio._core._thread_cache import ThreadCache
 from trio._core._traps import CancelShieldedCheckpoint, WaitTaskRescheduled
 from trio.lowlevel import Abort, Task
@@ -68,6 +69,11 @@ class Loop:
         # A thread-local's own dict: faster than its attributes, and readable by the watchdog's thread.
         self.state = GLOBAL_RUN_CONTEXT.__dict__
         self._runner = GLOBAL_RUN_CONTEXT.runner
+        clock = self._runner.clock
+        #: ``ticks() + offset`` is `trio.current_time`, with no Python call unless the clock is a test's.
+        self.ticks, self.offset = (
+            (time.perf_counter, clock.offset) if isinstance(clock, SystemClock) else (clock.current_time, 0.0)
+        )
         alive: Any = self._runner.asyncgens.alive
         self._generators = alive if isinstance(alive, _Generators) else _Generators(dict.fromkeys(alive))
         self._runner.asyncgens.alive = self._generators  # type: ignore[assignment]

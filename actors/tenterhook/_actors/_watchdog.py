@@ -5,6 +5,7 @@ to the main thread. The signal's handler raises `Interrupted` only if plugin cod
 trio does with Ctrl-C. Where there are no signals, it still logs the culprit and counts the lost time.
 """
 
+import gc
 import signal
 import threading
 import time
@@ -117,12 +118,15 @@ class Watchdog:
     def _watch(self, stop: threading.Event) -> None:
         seen, reported = None, False
         since = began = last = time.monotonic()
-        counted = 0.0
+        counted, collections = 0.0, _full_collections()
         while not stop.wait(_TICK):
             now, step = time.monotonic(), self._step()
             if step != seen:
                 # It may have begun just after the last sample, which is long ago if it held the GIL.
                 seen, reported, since, began, counted = step, False, now, last, 0.0
+            if collections != (collections := _full_collections()):
+                # That pause was nobody's doing, and giving it back would make every hung call late.
+                began += now - last
             last = now
             self._pursue(now)
             if step is None:
@@ -133,7 +137,7 @@ class Watchdog:
                 stalled = (now - began + _TICK) * getattr(self._clock, "rate", 1)
                 if call is not None:
                     call.lost += stalled - counted  # It gets back no time that it spent itself.
-                    # An import or a garbage collection is not why a call with a long budget timed out.
+                    # A brief stall, such as an import, is not why a call with a long budget timed out.
                     call.blocked |= stalled > call.link.budget / 2
                     call.link.idle, call.link.stalls = (), True
                 self.lost, counted = self.lost + stalled - counted, stalled
@@ -180,6 +184,10 @@ class Watchdog:
             if (call := target[3]) is not None:
                 call.blocked = call.interrupted = True
             raise Interrupted
+
+
+def _full_collections() -> int:
+    return int(gc.get_stats()[-1]["collections"])
 
 
 def _in_plugin_code(top: FrameType | None) -> bool:

@@ -104,6 +104,8 @@ class Worker(Tenant):
                 signal, self.reply = ANSWERED, reply
             # An idle worker must not keep somebody's prompt alive.
             call = envelope = copy = event = reply = None
+        if left_open:  # By a handler that only borrowed this task.
+            yield from life.unwind("a handler", own_scope).__await__()
 
 
 def _set(event: Any, name: str, value: object) -> None:
