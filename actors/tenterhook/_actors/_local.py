@@ -175,6 +175,7 @@ class LocalLife:
         del self._busy[call]
         if worker.eviction:
             self.site.timer.discard(worker.eviction)
+            worker.eviction = None  # It refers to the worker, and a cycle would wait for the collector.
         if self._ended:
             return False
         worker.waited = False

@@ -33,6 +33,7 @@ _TICK = 0.02
 _STALL = 0.05
 #: A step this long is interrupted as soon as anything else is overdue.
 _HOG = 0.25
+_OLDEST = 2
 # Ignored by default, and all but unused.
 _SIGNAL = getattr(signal, "SIGURG", None)
 
@@ -73,6 +74,8 @@ class Watchdog:
         self._loop, self._timer, self._grace = loop, timer, grace
         self._clock = trio.lowlevel.current_clock()
         self._chased: dict[PluginThread | TrioThread, float] = {}
+        #: When the last full garbage collection ended; inf during one.
+        self._collected = 0.0
         self._target: _Step | None = None
         self._previous_handler: Any = None
         self._can_signal = _SIGNAL is not None and threading.current_thread() is threading.main_thread()
@@ -97,6 +100,7 @@ class Watchdog:
         thread = threading.Thread(target=self._watch, args=(stop,), name="tenterhook watchdog", daemon=True)
         if _SIGNAL and self._can_signal:
             self._previous_handler = signal.signal(_SIGNAL, self._on_signal)
+        gc.callbacks.append(self._on_collection)
         thread.start()
         _on_watch.add(self)
         try:
@@ -105,9 +109,14 @@ class Watchdog:
             _on_watch.remove(self)
             stop.set()
             thread.join()
+            gc.callbacks.remove(self._on_collection)
             # If somebody has installed a handler since, theirs may call ours, which passes the signal on.
             if _SIGNAL and self._can_signal and signal.getsignal(_SIGNAL) == self._on_signal:
                 signal.signal(_SIGNAL, self._previous_handler or signal.SIG_DFL)
+
+    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
+        if info["generation"] == _OLDEST:
+            self._collected = inf if phase == "start" else time.monotonic()
 
     def _step(self) -> _Step | None:
         if (running := self._loop.running()) is None:
@@ -118,13 +127,13 @@ class Watchdog:
     def _watch(self, stop: threading.Event) -> None:
         seen, reported = None, False
         since = began = last = time.monotonic()
-        counted, collections = 0.0, _full_collections()
+        counted = 0.0
         while not stop.wait(_TICK):
             now, step = time.monotonic(), self._step()
             if step != seen:
                 # It may have begun just after the last sample, which is long ago if it held the GIL.
                 seen, reported, since, began, counted = step, False, now, last, 0.0
-            if collections != (collections := _full_collections()):
+            if self._collected > last:
                 # That pause was nobody's doing, and giving it back would make every hung call late.
                 began += now - last
             last = now
@@ -184,10 +193,6 @@ class Watchdog:
             if (call := target[3]) is not None:
                 call.blocked = call.interrupted = True
             raise Interrupted
-
-
-def _full_collections() -> int:
-    return int(gc.get_stats()[-1]["collections"])
 
 
 def _in_plugin_code(top: FrameType | None) -> bool:
