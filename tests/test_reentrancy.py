@@ -110,6 +110,16 @@ async def test_plain_handlers_that_dispatch_leave_threads_for_the_inner_calls():
         assert (await runtime.dispatch(TOOL, GOOD)).result.params == {"said": "inner"}
 
 
+async def test_a_handler_whose_first_wait_is_a_dispatch_is_heard():
+    async def handler(event):
+        return {"block": (await runtime.dispatch("message_sending", MESSAGE)).allowed}
+
+    async with th.open_runtime(plugins=[on(TOOL, handler)]) as runtime:
+        for _ in range(2):
+            outcome = await runtime.dispatch(TOOL, GOOD)
+            assert (outcome.allowed, outcome.failures) == (False, ())
+
+
 async def test_an_observer_does_not_hear_its_own_echo(autojump_clock):
     async def echo(event):
         runtime.emit("agent_end", END)

@@ -68,6 +68,23 @@ async def test_an_evicted_task_is_gone_whatever_it_waited_for(wait):
     assert not ran_on and not lock.locked()
 
 
+async def test_our_checkpoint_is_one_to_trio_and_to_its_instruments():
+    class Instrument(trio.abc.Instrument):
+        def task_scheduled(self, task):
+            scheduled.append(task)
+
+    loop, scheduled = Loop(), []
+    for _ in range(2):
+        with trio.testing.assert_checkpoints():
+            await loop.checkpoint()
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await loop.checkpoint()
+        assert scope.cancelled_caught
+        trio.lowlevel.add_instrument(Instrument())
+    assert trio.lowlevel.current_task() in scheduled
+
+
 async def test_the_loop_can_be_observed():
     loop, frame = Loop(), trio.lowlevel.current_task().coro.cr_frame
     assert frame.f_back.f_code is RUN_LOOP and not loop.interrupt_pending()

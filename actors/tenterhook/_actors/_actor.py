@@ -34,7 +34,7 @@ from ._supervisor import Restarts
 _MAX_OWED = 16_384
 # Stopping a handler takes five times as long as answering its caller. When more calls than this fall due at
 # once, the answers go first and the rest of the cancellations follow over the next turns of the loop.
-_BURST = 8
+_BURST = 4
 
 Desk = Callable[[str, Call | None, str, bytes], Awaitable[bytes]]
 

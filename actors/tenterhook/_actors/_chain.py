@@ -7,6 +7,7 @@ of whoever delivers each reply, so the caller is woken once, with the outcome.
 import logging
 from collections.abc import Iterator
 from contextvars import Context
+from operator import length_hint
 from typing import Any
 
 import msgspec
@@ -118,6 +119,8 @@ class Chain(Dispatch, eq=False):
                     return self.resume(call, reply)
                 self.pending = (call,)
                 return None
+            if not (length_hint(self.ahead) or self.cancellation.effectively_cancelled):
+                return NO_OPINION
         return self._advance()
 
     def resume(self, call: Call, reply: Reply) -> Outcome | None:

@@ -8,7 +8,7 @@ from typing import NoReturn
 import trio
 
 # Enough to spread the cost of a checkpoint, and few enough that a backlog delays no deadline.
-_BATCH = 16
+_BATCH = 8
 _SLICE = 0.02
 
 
