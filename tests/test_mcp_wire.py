@@ -424,10 +424,11 @@ def test_only_a_chosen_grant_allows(proxy, answer):
     assert proxy.client.receive()["result"]["content"][0]["text"].startswith("Denied by user")
 
 
-def test_a_late_no_beats_an_earlier_grant(proxy):
+@pytest.mark.parametrize("wait", [False, True])
+def test_a_late_no_beats_an_earlier_grant(proxy, wait):
     token = question(proxy)
     proxy.approve("allow-once")
-    assert proxy.is_quiet()
+    assert not wait or proxy.is_quiet()
     repeat(proxy, token, {"action": "decline"})
     assert proxy.client.receive()["result"]["content"][0]["text"].startswith("Denied by user")
 

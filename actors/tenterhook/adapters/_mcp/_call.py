@@ -42,6 +42,7 @@ class Call(Job):
         self._first: Json = request["params"]
         self._resumed = trio.Event()
         self._question: ApprovalRequest | None = None
+        self._declined = False
         self._token = ""
         self.name: str = self._first["name"]
         self.refused = False
@@ -121,7 +122,7 @@ class Call(Job):
                 return await self._attend()
             response = await self._client.ask_own(form)
             if response.get("error") is None:
-                return _decision(response["result"], question)
+                return self._hear(response["result"], question)
         logger.warning("the client can't ask its user, so %s waits for `tenterhook approve`", question.id)
         return None
 
@@ -147,8 +148,14 @@ class Call(Job):
         answers = (await self._current())["params"].get("inputResponses")
         question, self._question = self._question, None
         if question is None:
-            return None
-        return _decision(answers.get("approval") if isinstance(answers, dict) else None, question)
+            return "deny" if self._declined else None
+        return self._hear(answers.get("approval") if isinstance(answers, dict) else None, question)
+
+    def _hear(self, answer: object, question: ApprovalRequest) -> ApprovalDecision:
+        decision = _decision(answer, question)
+        # Remembered, because a grant from elsewhere may be stored already, and not yet have reached us.
+        self._declined |= decision == "deny"
+        return decision
 
 
 def _subject(params: Json) -> str:
